@@ -1,0 +1,1 @@
+"""From totals and row scores to a covariance."""

@@ -1,0 +1,1 @@
+"""Tables and arrays, turned into checked numeric chunks."""

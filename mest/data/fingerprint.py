@@ -1,0 +1,35 @@
+"""A quick summary of columns, which shows both bad values and later changes."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from mest.threads import in_order
+
+_ROWS = 1 << 15
+# A different factor for each row makes the summary depend on their order.
+_FACTORS = 1.0 + np.random.default_rng(0).random(_ROWS)
+
+
+def fingerprint(columns: Sequence[np.ndarray], length: int) -> tuple[bytes, list[bool]]:
+    """Return a digest of the columns, and for each whether it may hold NaN or infinity."""
+
+    def summarise(start: int) -> tuple[bytes, list[bool]]:
+        digest, suspect = b"", []
+        for column in columns:
+            part = column[start : start + _ROWS]
+            sums = _weighted_sums(part)
+            suspect.append(not np.isfinite(sums).all())
+            if suspect[-1]:
+                sums = _weighted_sums(np.where(np.isfinite(part), part, np.pi))
+            digest += sums.tobytes()
+        return digest, suspect
+
+    digests, suspects = zip(*in_order(summarise, range(0, length, _ROWS)), strict=True)
+    return b"".join(digests), [any(flags) for flags in zip(*suspects, strict=True)]
+
+
+def _weighted_sums(part: np.ndarray) -> np.ndarray:
+    # Unlike a BLAS product, einsum rounds the same way whatever threads are running.
+    with np.errstate(all="ignore"):
+        return np.einsum("i,i...->...", _FACTORS[: len(part)], part)

@@ -1,0 +1,105 @@
+"""The checked rows of one fit, served in chunks of fixed shape."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, lru_cache
+from typing import NamedTuple
+
+import numpy as np
+
+
+class Chunk(NamedTuple):
+    """float64 arrays of one fixed length, of which the first `used` rows count."""
+
+    columns: list[np.ndarray]
+    weights: np.ndarray
+    freq: np.ndarray
+    used: np.int32
+
+
+@dataclass(frozen=True)
+class Sample:
+    """Numeric columns, with their sampling weights and counts.
+
+    `kept` lists the rows that count, or is None for all. The columns are never copied whole:
+    each chunk is gathered and widened when it is needed.
+    """
+
+    columns: Sequence[np.ndarray]
+    length: int
+    weights: np.ndarray | None = None
+    freq: np.ndarray | None = None
+    kept: np.ndarray | None = None
+
+    def __len__(self) -> int:
+        return self.length if self.kept is None else len(self.kept)
+
+    @cached_property
+    def nobs(self) -> int:
+        """The number of observations: a row counts as often as its `freq`."""
+        return len(self) if self.freq is None else round(self.own(self.freq).sum(dtype=float))
+
+    @cached_property
+    def weight(self) -> float:
+        """The total weight of the observations."""
+        factors = [self.own(factor) for factor in (self.weights, self.freq) if factor is not None]
+        return float(np.prod(factors, axis=0, dtype=float).sum()) if factors else len(self)
+
+    def own(self, values: np.ndarray) -> np.ndarray:
+        """Return the elements of a column of the original data that this sample keeps."""
+        return values if self.kept is None else values[self.kept]
+
+    def positions(self, rows: np.ndarray) -> np.ndarray:
+        """Return where these rows of the sample lie in the original data."""
+        return rows if self.kept is None else self.kept[rows]
+
+    def select(self, rows: np.ndarray) -> "Sample":
+        return replace(self, kept=self.positions(rows))
+
+    def spread(self, count: int) -> "Sample":
+        """Return about `count` rows from all over the sample."""
+        if count >= len(self):
+            return self
+        # One random row from each stretch: a fixed stride would fall in step with panel data.
+        edges = np.linspace(0, len(self), count + 1).astype(int)
+        return self.select(np.random.default_rng(0).integers(edges[:-1], edges[1:]))
+
+    def chunk(self, start: int, size: int, block: int) -> Chunk:
+        """Return `size` rows from `start`, the last `block` filled up with a real row.
+
+        Padding with zeros could make psi NaN, and 0 times NaN is NaN. What lies beyond that
+        block is left unset, and must not be read.
+        """
+        used = min(size, len(self) - start)
+        rows = slice(start, start + used) if self.kept is None else self.kept[start : start + used]
+        filled = -(-used // block) * block
+
+        def part(column: np.ndarray | None) -> np.ndarray:
+            if column is None:
+                return _ones(size)
+            values = column[rows]
+            if used == size and values.dtype == np.float64 and values.flags.c_contiguous:
+                return values
+            buffer = _aligned((size, *column.shape[1:]))
+            buffer[:used] = values
+            buffer[used:filled] = values[0]
+            return buffer
+
+        return Chunk(
+            [*map(part, self.columns)], part(self.weights), part(self.freq), np.int32(used)
+        )
+
+
+def _aligned(shape: tuple[int, ...]) -> np.ndarray:
+    """Return an empty array on a 64-byte boundary, which XLA reads without a copy."""
+    size = int(np.prod(shape))
+    memory = np.empty(size + 8)
+    offset = -memory.ctypes.data % 64 // 8
+    return memory[offset : offset + size].reshape(shape)
+
+
+@lru_cache(maxsize=8)
+def _ones(size: int) -> np.ndarray:
+    ones = _aligned((size,))
+    ones[:] = 1.0
+    return ones

@@ -1,0 +1,164 @@
+"""The user's data, seen as a flat list of columns that are converted only on demand."""
+
+import weakref
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from mest.data.columns import column_names, library, numeric
+from mest.data.row import Row
+from mest.errors import DataError, counted, nearest
+
+_Builder = Callable[[Iterator[Any]], Any]
+
+
+class Source:
+    """An array, a table, or a dict or tuple of arrays.
+
+    Attributes
+    ----------
+    labels
+        How messages refer to each column.
+    row_shapes
+        The shape of one row of each column.
+    """
+
+    def __init__(self, data: Any) -> None:
+        self.data = data
+        self.labels: list[str] = []
+        self.row_shapes: list[tuple[int, ...]] = []
+        self._fetchers: list[Callable[[], Any]] = []
+        self._converted: dict[int, np.ndarray] = {}
+        self._named: dict[Any, int] = {}
+        self._checks: list[Callable[[Any], None]] = []
+        self._anchor: tuple[str, int] | None = None
+        self._index: tuple[str, Any] | None = None
+        names = column_names(data)
+        self._build = self._add(data, "data") if names is None else self._add_table(names)
+        if not self.labels:
+            raise DataError("the data have no columns.")
+
+    def row(self, values: Sequence[Any]) -> Any:
+        """Return one value for each column, arranged like the data."""
+        return self._build(iter(values))
+
+    def column(self, position: int) -> np.ndarray:
+        if position not in self._converted:
+            column = self._fetchers[position]()
+            self._converted[position] = numeric(column, self.labels[position])
+        return self._converted[position]
+
+    def columns(self, positions: Sequence[int]) -> list[np.ndarray]:
+        """Return the columns at `positions`, having checked that their rows line up."""
+        for position in positions:
+            self._line_up(self._fetchers[position](), self.labels[position])
+        return [self.column(position) for position in positions]
+
+    def per_row(self, given: Any, option: str) -> tuple[Any, str]:
+        """Return the unconverted column that an option names or holds, and its label."""
+        if isinstance(given, str | int) or (isinstance(given, tuple) and given in self._named):
+            if given not in self._named:
+                hint = nearest(given, self._named) if self._named else "Pass an array instead."
+                raise DataError(f"{option}={given!r} is not a column of the data. {hint}")
+            column, label = self._fetchers[self._named[given]](), f"{option} ({given!r})"
+        else:
+            column, label = given, option
+        self._line_up(column, label)
+        return column, label
+
+    def __len__(self) -> int:
+        return self._anchor[1] if self._anchor else len(self._fetchers[0]())
+
+    def describe_row(self, row: int) -> str:
+        """Return ``row 7``, with the pandas label where that is not the position."""
+        label = self._index[1][row : row + 1].tolist()[0] if self._index else row
+        return f"row {row}" if str(label) == str(row) else f"row {row} (labelled {label!r})"
+
+    def _line_up(self, column: Any, label: str) -> None:
+        if _row_shape(column, label) is None:
+            raise DataError(f"{label} must have a value for each row, not a single {column!r:.40}.")
+        first, rows = self._anchor = self._anchor or (label, len(column))
+        if len(column) != rows:
+            raise DataError(
+                f"{first} has {counted(rows, 'row')}, but {label} has {len(column):,}. "
+                "They must be equally long."
+            )
+        if library(column) == "pandas" and hasattr(column, "index"):
+            first, index = self._index = self._index or (label, column.index)
+            if not index.equals(column.index) and index.isin(column.index).all():
+                raise DataError(
+                    f"{first} and {label} have the same pandas row labels in different orders. "
+                    "Reindex one to match the other, or pass .to_numpy() to pair them by position."
+                )
+
+    def _register(self, fetch: Callable[[], Any], label: str, shape: tuple[int, ...]) -> _Builder:
+        self._fetchers.append(fetch)
+        self.labels.append(label)
+        self.row_shapes.append(shape)
+        return next
+
+    def _add_table(self, names: list[Any]) -> _Builder:
+        table = self.data
+        self._anchor = ("the table", len(table))
+        self._index = ("the table", table.index) if library(table) == "pandas" else None
+        builders = {}
+        for name, count in Counter(names).items():
+
+            def fetch(name: Any = name, count: int = count) -> Any:
+                if count > 1:
+                    raise DataError(f"the table has {count} columns named {name!r}. Keep one.")
+                return table[name]
+
+            self._named[name] = len(self.labels)
+            builders[name] = self._register(fetch, f"column {name!r}", ())
+        return self._row_builder(builders, self._named)
+
+    def _add(self, data: Any, label: str) -> _Builder:
+        top = label == "data"
+        if isinstance(data, Mapping):
+            builders, named = {}, self._named if top else {}
+            for key, value in data.items():
+                if not isinstance(value, Mapping | tuple):
+                    named[key] = len(self.labels)
+                builders[key] = self._add(value, f"column {key!r}" if top else f"{label}[{key!r}]")
+            return self._row_builder(builders, named)
+        if isinstance(data, tuple) and all(hasattr(part, "__len__") for part in data):
+            parts = [self._add(part, f"{label}[{k}]") for k, part in enumerate(data)]
+            make = getattr(data, "_make", tuple)
+            return lambda values: make([part(values) for part in parts])
+        shape = _row_shape(data, label)
+        if top and shape is None:
+            raise DataError(
+                "data must be an array, a dict or tuple of arrays, or a pandas, Polars or Arrow "
+                f"table held in memory, not a {type(data).__name__}."
+            )
+        builder = self._register(lambda: data, label, shape or ())
+        if not label.startswith("column"):
+            # Reads of a bare array cannot be seen, so its type is checked at once.
+            self.column(len(self.labels) - 1)
+        return builder
+
+    def _row_builder(self, builders: dict[Any, _Builder], named: dict[Any, int]) -> _Builder:
+        def check(key: Any) -> None:
+            if key in named and self.column(named[key]).shape[1:] != self.row_shapes[named[key]]:
+                raise DataError(f"column {key!r} holds several values in each row. Split it up.")
+
+        self._checks.append(check)
+        return lambda values: Row(
+            ((key, build(values)) for key, build in builders.items()), weakref.ref(check)
+        )
+
+
+def _row_shape(column: Any, label: str) -> tuple[int, ...] | None:
+    """Return the shape of one row of `column`, or None if it has no rows."""
+    if hasattr(column, "toarray"):
+        raise DataError(f"{label} is a sparse matrix. Pass its .toarray() instead.")
+    if hasattr(column, "shape"):
+        return tuple(column.shape[1:]) if column.shape else None
+    if isinstance(column, str | bytes) or not hasattr(column, "__getitem__"):
+        return None
+    if not hasattr(column, "__len__"):
+        return None
+    return np.shape(column[0]) if len(column) and not library(column) else ()

@@ -1,0 +1,1 @@
+"""From psi and chunks to totals: tracing, the Jacobian and compiled kernels."""

@@ -1,0 +1,1 @@
+"""The fitting functions, their result, and what needs the data again."""

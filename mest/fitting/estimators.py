@@ -1,0 +1,124 @@
+"""`fit`, `mle` and `minimize`."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, Unpack
+
+import numpy as np
+
+from mest import progress
+from mest.covariance.base import Ingredients
+from mest.covariance.choose import check_cov, estimate
+from mest.errors import counted, warn
+from mest.fitting.cautions import cautions
+from mest.fitting.model import bind
+from mest.fitting.options import Options, Settings
+from mest.fitting.result import Fit
+from mest.fitting.solution import Solution, solve_model
+
+RowFunction = Callable[[Any, Any], Any]
+
+_TITLES = {"psi": "M-estimation", "logpdf": "Maximum likelihood", "loss": "Minimum loss"}
+
+
+def fit(psi: RowFunction, data: Any, init: Any, **options: Unpack[Options]) -> Fit:
+    """Solve ``sum_i psi(row_i, theta) = 0``, and return the root with its covariance.
+
+    Parameters
+    ----------
+    psi
+        The estimating function of one observation, written with ``jax.numpy``. It returns one
+        number for each parameter: a dict with the keys of `init`, or anything that flattens.
+    data
+        An array, a dict or tuple of arrays that share their first axis, or a pandas, Polars or
+        Arrow table. `row` mirrors it, in float64. Only the columns that psi reads are checked.
+    init
+        The start: a scalar, a vector or array, or a nested dict of these. `theta` mirrors it.
+        Wrap a value in `positive` or `within` to give it limits.
+    cov
+        The covariance, "HC0" by default. See `Fit.with_cov`.
+    weights
+        Sampling weights, which enter the meat squared: a column name or an array.
+    freq
+        Counts, with the result of repeating the rows: a column name or an array.
+    missing
+        "raise" (the default) refuses a missing value in a column that is read, "drop" leaves
+        out its row, and "allow" hands it to psi as NaN.
+    fixed
+        Parameters held at given values, by name. Their equations are left out.
+    solver
+        `Newton`, the default, or `Optax`.
+    device
+        "cpu" (the default), "gpu", or a JAX device.
+    chunk_size
+        The most rows handed to JAX at once. It changes speed and memory, never the result.
+    progress
+        By default, work that lasts over two seconds shows its progress in a terminal or
+        notebook. True always shows it, and False never does.
+
+    Raises
+    ------
+    DataError, EquationError, OptionError
+        If the data, the function or an option cannot be used.
+    ConvergenceError, SingularError
+        If there is no root, or the bread is singular there. A non-root is never returned.
+    """
+    return _estimate(psi, "psi", data, init, options)
+
+
+def mle(logpdf: RowFunction, data: Any, init: Any, **options: Unpack[Options]) -> Fit:
+    """Maximise ``sum_i logpdf(row_i, theta)``. psi is its gradient; all else is as in `fit`.
+
+    The result is a local maximum, never a saddle. ``cov="model"`` gives the usual errors.
+    """
+    return _estimate(logpdf, "logpdf", data, init, options)
+
+
+def minimize(loss: RowFunction, data: Any, init: Any, **options: Unpack[Options]) -> Fit:
+    """Minimise ``sum_i loss(row_i, theta)``. psi is minus its gradient; all else is as in `fit`.
+
+    The result is a local minimum, never a saddle.
+    """
+    return _estimate(loss, "loss", data, init, options)
+
+
+def _estimate(function: RowFunction, kind: str, data: Any, init: Any, options: Options) -> Fit:
+    settings = Settings.of(options)
+    not_likelihood = _why_no_likelihood(kind, settings)
+    check_cov(settings.cov, not_likelihood)
+    with progress.showing(settings.progress, "fitting"), np.errstate(all="ignore"):
+        model = bind(function, kind, data, init, settings)
+        solution = solve_model(model, model.start)
+        warnings = cautions(solution)
+        ingredients = Ingredients(solution.root, model.system.nobs, not_likelihood)
+        covariance = estimate(settings.cov, ingredients)
+    for warning in warnings:
+        warn(warning)
+    parameters = replace(model.parameters, start=model.parameters.complete(solution.root.theta))
+    title = f"{_TITLES[kind]}, n = {model.system.nobs:,}"
+    notes = [*_notes(solution), *(f"Warning: {warning}" for warning in warnings)]
+    return Fit(parameters, covariance, title, notes, ingredients, solution)
+
+
+def _why_no_likelihood(kind: str, settings: Settings) -> str:
+    if kind != "logpdf":
+        return f"this fit has only a {kind}. Write the log-density and call mest.mle"
+    if settings.weights is not None:
+        return "sampling weights make this one a pseudo-likelihood. If they are counts, pass freq"
+    return ""
+
+
+def _notes(solution: Solution) -> list[str]:
+    intake, notes = solution.model.intake, []
+    sample = intake.sample
+    if solution.stepped:
+        notes.append(f"psi has a step in {solution.stepped}, so the bread is kernel-smoothed.")
+    if sample.weights is not None:
+        notes.append("Sampling weights enter the meat squared.")
+    if sample.freq is not None:
+        notes.append(f"n counts each of {counted(len(sample), 'row')} freq times.")
+    if intake.dropped:
+        notes.append(f"{counted(intake.dropped, 'row')} dropped for missing values.")
+    if absent := sample.length - len(sample) - intake.dropped:
+        notes.append(f"{counted(absent, 'row')} of zero weight left out.")
+    return notes

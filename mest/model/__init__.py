@@ -1,0 +1,1 @@
+"""The parameters: their names, order, bounds and flattening."""

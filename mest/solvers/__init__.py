@@ -1,0 +1,1 @@
+"""From totals to a verified root."""

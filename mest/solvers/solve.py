@@ -1,0 +1,77 @@
+"""From a system and a start to a verified root, or to an error that says why there is none."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from mest.engine.system import System
+from mest.model.bounds import Bounds
+from mest.solvers.attempt import Attempt
+from mest.solvers.convergence import Outcome, tolerance
+from mest.solvers.descent import descend
+from mest.solvers.diagnosis import Terms, blew_up, explain
+from mest.solvers.methods import damped_newton
+from mest.solvers.options import Newton, Optax
+from mest.solvers.point import Point, Problem
+from mest.solvers.root import Root, settle
+from mest.solvers.search import Search
+from mest.solvers.shortcut import approach, subsample_size
+from mest.solvers.views import Fenced, Unbounded
+
+# Up to this many rows, passes are cheap enough to try everything before giving up.
+_PATIENT_ROWS = 20_000
+
+
+def solve(system: System, start: np.ndarray, solver: Newton | Optax, terms: Terms) -> Root:
+    """Return the root of `system`, or raise the `MestError` that explains its absence."""
+    # Trial points overflow as a matter of course, and every method checks for that.
+    with np.errstate(all="ignore"):
+        point, is_saddle = find_root(system, start, solver, terms)
+        return replace(settle(system, point), is_saddle=is_saddle)
+
+
+def find_root(
+    natural: Problem, start: np.ndarray, solver: Newton | Optax, terms: Terms
+) -> tuple[Point, bool]:
+    """Return a point that passed the test of convergence, and whether it is a saddle."""
+    bounds, limited = terms.bounds, terms.bounds.limited.any()
+    if limited and not natural.has_objective and isinstance(solver, Newton):
+        # Mapping to the line gives psi false zeros at the limits, so try without it first.
+        search = _search(Fenced(natural, bounds), start, solver, patient=False)
+        if search.root:
+            return search.root.point, search.root is search.saddle
+    problem, theta = Unbounded(natural, bounds) if limited else natural, bounds.to_line(start)
+    if isinstance(solver, Optax):
+        if (first := Point.at(problem, theta)).finite:
+            history = descend(problem, first, solver)
+            theta = history[-1].theta
+            if not Point.at(problem, theta).finite:
+                raise blew_up(history, terms)
+        solver = solver.newton
+    search = _search(problem, theta, solver, patient=len(problem) <= _PATIENT_ROWS)
+    if search.root is None:
+        raise explain(search, terms)
+    point = search.root.point
+    if limited:
+        point = Point.at(natural, bounds.from_line(point.theta + point.step))
+    return point, search.root is search.saddle
+
+
+def try_newton(natural: Problem, start: np.ndarray, bounds: Bounds) -> Point | None:
+    """Return the root that damped Newton steps reach from a good start, if they do."""
+    problem, limit = Fenced(natural, bounds), tolerance(Newton().tol, natural.nobs)
+    first = Point.at(problem, start)
+    if not first.finite:
+        return None
+    attempt = Attempt("Newton", damped_newton, problem, first, limit).run(40)
+    return attempt.point if attempt.outcome is Outcome.ROOT else None
+
+
+def _search(problem: Problem, theta: np.ndarray, newton: Newton, patient: bool) -> Search:
+    if size := subsample_size(len(problem), len(theta)):
+        nearer, converged = approach(problem, theta, size, newton)
+        if nearer is not theta:
+            search = Search(problem, Point.at(problem, nearer), newton, False, steady=converged)
+            if search.run().root:
+                return search
+    return Search(problem, Point.at(problem, theta), newton, patient).run()

@@ -1,0 +1,155 @@
+"""Solving a psi with steps in theta, such as a quantile's, and smoothing its bread."""
+
+from dataclasses import dataclass, replace
+from statistics import NormalDist
+
+import numpy as np
+
+from mest.engine.smoothing import Smoothable
+from mest.engine.steps import Jumps
+from mest.engine.system import System
+from mest.errors import EquationError, SingularError, counted
+from mest.solvers.diagnosis import Terms, singular_bread
+from mest.solvers.linear import is_positive_definite, positive_or_one
+from mest.solvers.options import Newton, Optax
+from mest.solvers.point import Point
+from mest.solvers.root import Root, sandwich
+from mest.solvers.solve import find_root, try_newton
+
+_NORMAL = NormalDist()
+
+
+@dataclass(frozen=True)
+class SteppedRoot:
+    """A root, the systems that give its scores and its bread, and a `caution` on ties."""
+
+    root: Root
+    scores: System
+    slopes: System
+    caution: str | None
+
+
+def solve_stepped(
+    system: System, start: np.ndarray, jumps: Jumps, solver: Newton | Optax, terms: Terms
+) -> SteppedRoot:
+    """Return the root as the steps' width goes to zero, with a kernel estimate of the bread."""
+    smoothable = Smoothable(system, tuple(sorted(jumps.switches)))
+    with np.errstate(all="ignore"):
+        narrowest, point = _sharpen(smoothable, start, solver, terms)
+        widths, caution = _bandwidths(
+            smoothable, point.theta, narrowest, terms.named(jumps.parameters)
+        )
+        slopes = smoothable.gaussian(widths)
+        point = replace(point, bread=slopes.totals(point.theta).bread)
+        if not point.finite or point.singular:
+            raise SingularError(
+                singular_bread(replace(point, bread=np.nan_to_num(point.bread)), terms)
+            )
+    if system.has_objective and not is_positive_definite(point.bread + point.bread.T):
+        message = f"the solver stands at a saddle point of {terms.kind}. Try another start."
+        raise terms.failure(message, terms.bounds.to_line(point.theta), [])
+    objective = system.totals(point.theta, full=False).objective if system.has_objective else 0.0
+    covariance = sandwich(point.inverse, point.meat)
+    root = Root(point.theta, objective, point.bread, point.meat, point.inverse, covariance)
+    return SteppedRoot(root, smoothable.with_tails(narrowest), slopes, caution)
+
+
+def _sharpen(
+    smoothable: Smoothable, start: np.ndarray, solver: Newton | Optax, terms: Terms
+) -> tuple[np.ndarray, Point]:
+    """Solve with ramps as wide as the data, then follow the root as they narrow.
+
+    Like an interior-point method, this ends at the exact solution of a quantile regression.
+    """
+    margins = smoothable.margins(start)
+    known = np.isfinite(margins)
+    widths = np.sqrt(positive_or_one(np.where(known, margins**2, 0).sum(0) / known.sum(0)))
+    point = find_root(smoothable.with_tails(widths), start, solver, terms)[0]
+    enough = min(1e-3, 1e-11 * smoothable.system.nobs)
+    trend, shrink, moved = np.zeros_like(start), 0.25, np.inf
+    share = 1.0
+    while shrink < 0.95 and share > 1e-17:
+        narrower = smoothable.with_tails(widths * share * shrink)
+        # Near the end, the root is linear in the width.
+        guess = point.theta + trend * share * (shrink - 1)
+        found = try_newton(
+            narrower, np.where(terms.bounds.contain(guess), guess, point.theta), terms.bounds
+        )
+        if found is None:
+            if moved < 1e-4:
+                break
+            shrink = np.sqrt(shrink)
+            continue
+        trend = (found.theta - point.theta) / (share * (shrink - 1))
+        point, share = found, share * shrink
+        # Standard errors at a narrow width mean nothing, so measure against the data instead.
+        moved = _width_in_errors(smoothable, point.theta, widths * share)
+        if moved < enough:
+            break
+        shrink = max(0.05, shrink**1.5)
+    if moved > 1e-2:
+        raise terms.failure(
+            "no root was found: psi is not smooth in theta, and the root of its smoothed form was "
+            "lost as the steps were made sharp. Try a start nearer the solution.",
+            terms.bounds.to_line(point.theta),
+            [],
+        )
+    return widths * share, point
+
+
+def _width_in_errors(smoothable: Smoothable, theta: np.ndarray, widths: np.ndarray) -> float:
+    """Return the largest width, in standard errors of the median of its margins."""
+    margins = replace(smoothable, system=smoothable.system.spread(4096)).margins(theta)
+    spreads = [np.median(np.abs(u)) if len(u) else np.inf for u in (u[u == u] for u in margins.T)]
+    return float((widths / spreads).max() * np.sqrt(smoothable.system.nobs))
+
+
+def _bandwidths(
+    smoothable: Smoothable, theta: np.ndarray, narrowest: np.ndarray, names: str
+) -> tuple[np.ndarray, str | None]:
+    """Return the SD of the kernel for each margin, and a caution if many rows tie at a step."""
+    sample = smoothable.system.sample
+    weights, freq = (
+        np.ones(len(sample)) if factor is None else sample.own(factor).astype(float)
+        for factor in (sample.weights, sample.freq)
+    )
+    widths, caution = [], None
+    for margins, blur in zip(smoothable.margins(theta).T, narrowest, strict=True):
+        rows = np.isfinite(margins)
+        if not rows.any():
+            widths.append(1.0)
+            continue
+        margins, counts = margins[rows], freq[rows]
+        tied = (
+            np.abs(margins)
+            <= min(100 * blur, 1e-4 * np.abs(margins).mean()) + 1e-8 * np.abs(margins).mean()
+        )
+        widths.append(_bandwidth(np.where(tied, 0, margins), weights[rows], counts))
+        ties = round(counts[tied].sum())
+        if not widths[-1] > 0:
+            raise EquationError(
+                f"psi is not smooth in {names}, and {counted(ties, 'row')} tie exactly at its "
+                "step, so there is no density there and no standard error. A quantile needs a "
+                "continuous variable; for a discrete one, estimate proportions instead."
+            )
+        if ties > len(theta) + np.sqrt(counts.sum()) / 2:
+            caution = (
+                f"{counted(ties, 'row')} tie exactly at the step in {names}. The estimate moves in "
+                "jumps, and its standard error assumes a continuous variable."
+            )
+    return np.array(widths), caution
+
+
+def _bandwidth(margins: np.ndarray, weights: np.ndarray, freq: np.ndarray) -> float:
+    """Return the SD of a uniform kernel that spans Hall and Sheather's share of the rows."""
+    mass = weights * freq
+    size = mass.sum() ** 2 / (weights * mass).sum()
+    level = np.clip(mass @ (1 - np.sign(margins)) / 2 / mass.sum(), 0.5 / size, 1 - 0.5 / size)
+    z = _NORMAL.inv_cdf(level)
+    reach = (1.5 * (_NORMAL.inv_cdf(0.975) * _NORMAL.pdf(z)) ** 2 / (2 * z * z + 1) / size) ** (
+        1 / 3
+    )
+    reach = min(reach, max(min(level, 1 - level) / 1.5, 1 / size))
+    ends = np.clip([level - reach, level + reach], 0, 1)
+    low, high = np.quantile(margins, ends, weights=mass, method="inverted_cdf")
+    return float(high - low) / np.sqrt(12)
