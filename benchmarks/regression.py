@@ -3,6 +3,7 @@
 import subprocess
 import sys
 import time
+from functools import partial
 
 import numpy as np
 
@@ -43,7 +44,7 @@ def speed():
         for family, psi in FAMILIES.items():
             data = simulated(psi, n, p)
             runners = with_mest, with_statsmodels, with_glum
-            (own, answer), *peers = [best_of(lambda r=r: r(family, data)) for r in runners]  # noqa: B023
+            (own, answer), *peers = [best_of(partial(run, family, data)) for run in runners]
             gaps = [np.abs((np.array(found) - answer) / answer[1]).max() for _, found in peers]
             times = [seconds for seconds, _ in peers]
             cells = *map(show, [own, *times]), f"{min(times) / own:.1f}x"
@@ -91,13 +92,16 @@ def cost_of_checks():
         timed(estimators.cautions),
         timed(solution.find_jumps),
     )
+
+    def checks_in_a_fit(family, data):
+        spent.clear()
+        with_mest(family, data)
+        return sum(spent)
+
     for n, p in [(1_000_000, 20), (500, 5)]:
         for family, psi in FAMILIES.items():
             data = simulated(psi, n, p)
-            total, checks = best_of(
-                lambda: (spent.clear(), with_mest(family, data), sum(spent))[-1],
-                10,
-            )
+            total, checks = best_of(partial(checks_in_a_fit, family, data), 10)
             yield f"{family}, {n:,} x {p}", show(total), show(checks), f"{checks / total:.0%}"
 
 

@@ -31,7 +31,9 @@ QUARTILES = [
 def test_any_spelling_of_a_quantile_gives_the_order_statistic(psi):
     fit = mest.fit(psi, SAMPLE, 0)
     assert fit.params == pytest.approx(np.sort(SAMPLE)[75], rel=1e-8)
-    assert fit.se == pytest.approx(np.sqrt(0.25 * 0.75 / 301) / 0.75, rel=0.25)
+    # Siddiqui's estimate, from the spacing of the order statistics 30 places to either side.
+    sparsity = (np.sort(SAMPLE)[105] - np.sort(SAMPLE)[45]) / (60 / 301)
+    assert fit.se == pytest.approx(sparsity * np.sqrt(0.25 * 0.75 / 301), rel=0.05)
     assert "psi has a step in 'theta', so the bread is kernel-smoothed" in str(fit)
 
 

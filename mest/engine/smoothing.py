@@ -52,11 +52,11 @@ class Smoothable:
 
     def with_tails(self, widths: np.ndarray) -> System:
         """Return ramps whose slope never vanishes, so that Newton's method always has a lead."""
-        return self.system.derived(_smoothed, [widths, 0.0], self.chosen)
+        return self.system.derived(_smoothed, [-widths, widths, 0.0], self.chosen)
 
-    def gaussian(self, widths: np.ndarray) -> System:
-        """Return ramps whose derivative is a normal kernel, with `widths` as its SDs."""
-        return self.system.derived(_smoothed, [widths, 1.0], self.chosen)
+    def straight(self, low: np.ndarray, high: np.ndarray) -> System:
+        """Return straight ramps between two margins, whose slope is a uniform kernel."""
+        return self.system.derived(_smoothed, [low, high, 1.0], self.chosen)
 
     def margins(self, theta: np.ndarray) -> np.ndarray:
         """Return each row's margins, NaN where its psi does not depend on the step."""
@@ -68,11 +68,11 @@ def _first_output(program: Program, inputs: Inputs) -> jax.Array:
 
 
 def _smoothed(
-    program: Program, chosen: tuple[int, ...], inputs: Inputs, widths: Any, gaussian: Any
+    program: Program, chosen: tuple[int, ...], inputs: Inputs, low: Any, high: Any, straight: Any
 ) -> list[jax.Array]:
     def ramp(margin: jax.Array, span: slice) -> jax.Array:
-        u = margin / widths[span]
-        return jnp.where(gaussian > 0, lax.erf(u / np.sqrt(2)), u * lax.rsqrt(1 + u * u)) / 2 + 0.5
+        u = (2 * margin - (low + high)[span]) / (high - low)[span]
+        return jnp.where(straight > 0, jnp.clip(u, -1, 1), u * lax.rsqrt(1 + u * u)) / 2 + 0.5
 
     return _relaxed(program, chosen, ramp).run(inputs, program.graph.outputs[:1])
 

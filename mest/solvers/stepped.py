@@ -36,10 +36,10 @@ def solve_stepped(
     smoothable = Smoothable(system, tuple(sorted(jumps.switches)))
     with np.errstate(all="ignore"):
         narrowest, point = _sharpen(smoothable, start, solver, terms)
-        widths, caution = _bandwidths(
+        windows, caution = _windows(
             smoothable, point.theta, narrowest, terms.named(jumps.parameters)
         )
-        slopes = smoothable.gaussian(widths)
+        slopes = smoothable.straight(*windows.T)
         point = replace(point, bread=slopes.totals(point.theta).bread)
         if not point.finite or point.singular:
             raise SingularError(
@@ -75,7 +75,8 @@ def _sharpen(
         found = try_newton(
             narrower, np.where(terms.bounds.contain(guess), guess, point.theta), terms.bounds
         )
-        if found is None:
+        # Once a ramp is as narrow as the last bits of theta, the equations cannot be met.
+        if found is None or found.distance > 1e-5:
             if moved < 1e-4:
                 break
             shrink = np.sqrt(shrink)
@@ -87,7 +88,7 @@ def _sharpen(
         if moved < enough:
             break
         shrink = max(0.05, shrink**1.5)
-    if moved > 1e-2:
+    if moved > 0.2:
         raise terms.failure(
             "no root was found: psi is not smooth in theta, and the root of its smoothed form was "
             "lost as the steps were made sharp. Try a start nearer the solution.",
@@ -104,29 +105,29 @@ def _width_in_errors(smoothable: Smoothable, theta: np.ndarray, widths: np.ndarr
     return float((widths / spreads).max() * np.sqrt(smoothable.system.nobs))
 
 
-def _bandwidths(
+def _windows(
     smoothable: Smoothable, theta: np.ndarray, narrowest: np.ndarray, names: str
 ) -> tuple[np.ndarray, str | None]:
-    """Return the SD of the kernel for each margin, and a caution if many rows tie at a step."""
+    """Return the ends of each margin's kernel, and a caution if many rows tie at a step."""
     sample = smoothable.system.sample
     weights, freq = (
         np.ones(len(sample)) if factor is None else sample.own(factor).astype(float)
         for factor in (sample.weights, sample.freq)
     )
-    widths, caution = [], None
+    windows, caution = [], None
     for margins, blur in zip(smoothable.margins(theta).T, narrowest, strict=True):
         rows = np.isfinite(margins)
         if not rows.any():
-            widths.append(1.0)
+            windows.append((-1.0, 1.0))
             continue
         margins, counts = margins[rows], freq[rows]
         tied = (
             np.abs(margins)
             <= min(100 * blur, 1e-4 * np.abs(margins).mean()) + 1e-8 * np.abs(margins).mean()
         )
-        widths.append(_bandwidth(np.where(tied, 0, margins), weights[rows], counts))
+        windows.append(_window(np.where(tied, 0, margins), weights[rows], counts, len(theta)))
         ties = round(counts[tied].sum())
-        if not widths[-1] > 0:
+        if windows[-1] == (0, 0):
             raise EquationError(
                 f"psi is not smooth in {names}, and {counted(ties, 'row')} tie exactly at its "
                 "step, so there is no density there and no standard error. A quantile needs a "
@@ -137,11 +138,16 @@ def _bandwidths(
                 f"{counted(ties, 'row')} tie exactly at the step in {names}. The estimate moves in "
                 "jumps, and its standard error assumes a continuous variable."
             )
-    return np.array(widths), caution
+    return np.array(windows), caution
 
 
-def _bandwidth(margins: np.ndarray, weights: np.ndarray, freq: np.ndarray) -> float:
-    """Return the SD of a uniform kernel that spans Hall and Sheather's share of the rows."""
+def _window(
+    margins: np.ndarray, weights: np.ndarray, freq: np.ndarray, parameters: int
+) -> tuple[float, float]:
+    """Return the margins that hold Hall and Sheather's share of the rows on either side of zero.
+
+    Equal shares, not equal widths: a symmetric kernel overstates the density in a skewed tail.
+    """
     mass = weights * freq
     size = mass.sum() ** 2 / (weights * mass).sum()
     level = np.clip(mass @ (1 - np.sign(margins)) / 2 / mass.sum(), 0.5 / size, 1 - 0.5 / size)
@@ -149,7 +155,15 @@ def _bandwidth(margins: np.ndarray, weights: np.ndarray, freq: np.ndarray) -> fl
     reach = (1.5 * (_NORMAL.inv_cdf(0.975) * _NORMAL.pdf(z)) ** 2 / (2 * z * z + 1) / size) ** (
         1 / 3
     )
-    reach = min(reach, max(min(level, 1 - level) / 1.5, 1 / size))
+    # A regression puts one row on the step for each slope, and those rows tell nothing.
+    reach += min((parameters - 1) / size, reach / 2)
+    reach = min(reach, max(min(level, 1 - level) / 1.1, 1 / size))
     ends = np.clip([level - reach, level + reach], 0, 1)
     low, high = np.quantile(margins, ends, weights=mass, method="inverted_cdf")
-    return float(high - low) / np.sqrt(12)
+    if low == high == 0:
+        return 0.0, 0.0
+    # End halfway to the next row, so that rounding cannot move a row in or out.
+    below, above = margins[margins < low], margins[margins > high]
+    low = (low + below.max()) / 2 if len(below) else low - 1e-6 * (high - low)
+    high = (high + above.min()) / 2 if len(above) else high + 1e-6 * (high - low)
+    return min(float(low), 0.0), max(float(high), 0.0)
