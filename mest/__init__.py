@@ -4,6 +4,10 @@ import os
 
 import jax
 
+from mest.covariance.cluster import Cluster
+from mest.covariance.expected import Expected
+from mest.covariance.hac import HAC
+from mest.covariance.survey import Survey
 from mest.errors import (
     BoundaryError,
     ConvergenceError,
@@ -14,12 +18,21 @@ from mest.errors import (
     OptionError,
     SingularError,
 )
+from mest.fitting.bootstrap import Bootstrap
 from mest.fitting.estimators import fit, minimize, mle
+from mest.fitting.gmm import gmm
+from mest.fitting.model_check import ModelCheck
+from mest.fitting.profile import Profile
 from mest.fitting.result import Fit
+from mest.fitting.simulation import Estimator, simulate
+from mest.fitting.theory import cramer_rao, efficiency, information
+from mest.inference.bucher import bucher
 from mest.inference.estimates import Estimates
+from mest.inference.simulated import Simulation
+from mest.inference.tests import Test
 from mest.model.bounds import positive, within
 from mest.model.groups import take
-from mest.solvers.options import Newton, Optax
+from mest.solvers.options import Newton, NoSolve, Optax
 
 # In float32, JAX would round a user's jnp.array(...) before mest ever saw it.
 if "JAX_ENABLE_X64" not in os.environ:
@@ -28,22 +41,39 @@ if "JAX_ENABLE_X64" not in os.environ:
 __version__ = "0.1.0"
 
 __all__ = [
+    "HAC",
+    "Bootstrap",
     "BoundaryError",
+    "Cluster",
     "ConvergenceError",
     "DataError",
     "EquationError",
     "Estimates",
+    "Estimator",
+    "Expected",
     "Fit",
     "MestError",
     "MestWarning",
+    "ModelCheck",
     "Newton",
+    "NoSolve",
     "Optax",
     "OptionError",
+    "Profile",
+    "Simulation",
     "SingularError",
+    "Survey",
+    "Test",
+    "bucher",
+    "cramer_rao",
+    "efficiency",
     "fit",
+    "gmm",
+    "information",
     "minimize",
     "mle",
     "positive",
+    "simulate",
     "take",
     "within",
 ]

@@ -2,7 +2,7 @@
 
 import os
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 
@@ -13,13 +13,13 @@ CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os
 _pool = ThreadPoolExecutor(CORES, thread_name_prefix="mest")
 
 
-def in_order(work: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Result]:
+def in_order(work: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
     """Yield ``work(item)`` for each item, computed on all cores.
 
     The order is fixed, so sums do not depend on timing. Only a few items are under way at
     once, so memory stays flat and an interrupt is prompt.
     """
-    if len(items) == 1:
+    if isinstance(items, Sequence) and len(items) == 1:
         yield work(items[0])
         return
     pending: deque[Future[Result]] = deque()

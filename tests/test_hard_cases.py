@@ -453,10 +453,34 @@ def test_48_n_at_most_p():
         regress(ols, y[:2], x[:2])
 
 
+def test_49_one_cluster_and_two_clusters():
+    with pytest.raises(mest.DataError, match="only 1 cluster"):
+        regress(ols, y, x, cov=mest.Cluster(0 * i))
+    with pytest.warns(mest.MestWarning, match=r"too few clusters \(2\)"):
+        fit = regress(ols, y, x, cov=mest.Cluster(i % 2, "CR0"))
+    assert_allclose(fit.se, [0.03257, 0.01697], rtol=1e-3)
+
+
+def test_50_missing_cluster_labels():
+    clusters = mest.Cluster(np.where(i < 30, np.nan, i % 20))
+    with pytest.raises(mest.DataError, match="cluster has 30 missing values, first in row 0"):
+        regress(ols, y, x, cov=clusters)
+    with pytest.raises(mest.DataError, match="cluster has 30 missing values, first in row 0"):
+        regress(ols, y, x).with_cov(clusters)
+    dropped = regress(ols, y, x, cov=clusters, missing="drop")
+    assert_allclose(dropped.cov, regress(ols, y[30:], x[30:], cov=mest.Cluster(i[30:] % 20)).cov)
+
+
 def test_51_singleton_dummy():
     with pytest.warns(mest.MestWarning, match=r"^'theta\[2\]' rests.*leverage 1: row 0\."):
         fit = regress(ols, y, x, i == 0)
     assert fit.params[2] == pytest.approx(-0.00409036, rel=1e-5)
+    for cov in ("HC2", "HC3", "HC4", "HC4m", "HC5"):
+        with pytest.raises(mest.DataError, match="row 0 has leverage 1"):
+            fit.with_cov(cov)
+    for kind in ("CR2", "CR3", "jackknife"):
+        with pytest.raises(mest.MestError, match="cluster 'a0'"):
+            fit.with_cov(mest.Cluster([f"a{k // 5}" for k in i], kind))
 
 
 def test_51_singleton_reference_group():
@@ -469,6 +493,7 @@ def test_51_singleton_reference_group():
 def test_52_zero_weights():
     fit = regress(ols, y, x, weights=1.0 * (i < 100))
     check(fit, [1.018833, 2.016516], [0.0701295, 0.103296])
+    check(fit.with_cov("HC1"), [1.018833, 2.016516], [0.0708415, 0.104345])
     assert fit.nobs == 100
 
 

@@ -8,47 +8,12 @@ import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import pytest
-from jax.scipy.stats import norm, poisson
+from jax.scipy.stats import norm
 from numpy.testing import assert_allclose
 
 import mest
 from mest import progress
 from tests.models import logit, logit_logpdf, mean, ols, simulated
-
-
-def bernoulli(row, p):
-    return row * jnp.log(p) + (1 - row) * jnp.log1p(-p)
-
-
-def test_textbook_bernoulli_and_its_log_odds():
-    fit = mest.mle(bernoulli, np.arange(25) < 10, 0.5, cov="model")
-    assert_allclose([fit.params, fit.se], [0.4, 0.09798], atol=5e-6)
-    assert_allclose(fit.conf_int(), [[0.2080, 0.5920]], atol=5e-5)
-    assert_allclose([fit.bread[0, 0], 1 / fit.cov[0, 0]], [4.1667, 104.17], rtol=5e-5)
-    log_odds = fit.delta(lambda p: jnp.log(p / (1 - p)))
-    assert_allclose([log_odds.params, log_odds.se], [-0.40547, 0.40825], atol=5e-6)
-    assert_allclose(log_odds.conf_int(), [[-1.2056, 0.3947]], atol=5e-5)
-    assert_allclose(log_odds.conf_int(transform=np.exp), [[0.2995, 1.4839]], atol=5e-5)
-
-
-def test_textbook_wrong_model():
-    fit = mest.mle(lambda r, mu: norm.logpdf(r, mu), 2.5 + np.tile([-2, 2], 20), 0)
-    assert_allclose([fit.params, fit.bread[0, 0], fit.meat[0, 0]], [2.5, 1, 4])
-    assert_allclose([fit.se, fit.with_cov("model").se], [0.3162, 0.1581], atol=5e-5)
-
-
-def test_textbook_poisson_rate():
-    fit = mest.mle(poisson.logpmf, [8] * 32 + [7] * 8, 1, cov="model")
-    assert_allclose([fit.params, fit.se], [7.8, 0.442], atol=5e-4)
-    assert_allclose(fit.conf_int(), [[6.93, 8.67]], atol=5e-3)
-    none = fit.delta(lambda rate: jnp.exp(-rate))
-    assert_allclose([none.params, none.se], [0.00041, 0.00018], atol=5e-6)
-
-
-def test_textbook_overdispersion():
-    counts = np.random.default_rng(0).negative_binomial(2, 1 / 4, 200_000)
-    fit = mest.mle(poisson.logpmf, counts, 1)
-    assert fit.se / fit.with_cov("model").se == pytest.approx(np.sqrt(4), rel=0.01)
 
 
 def test_bread_meat_and_influence_are_those_of_weighted_least_squares():

@@ -1,22 +1,27 @@
-"""From the ``cov`` option to a covariance."""
+"""From the ``cov`` option to a kind of covariance."""
 
+from collections.abc import Collection
 from typing import Any
 
-from mest.covariance.base import Covariance, Ingredients
+from mest.covariance.base import CovarianceKind
+from mest.covariance.independent import HC, HC_KINDS, Information, Own
 from mest.errors import OptionError, check_choice
 
 
-def check_cov(cov: Any, not_likelihood: str) -> None:
-    """Refuse a ``cov`` that is unknown or invalid for this fit, before any work is done."""
-    check_choice("cov", cov, ("HC0", "model"))
-    if cov == "model" and not_likelihood:
-        raise OptionError(f"cov={cov!r} needs a likelihood, but {not_likelihood}.")
-
-
-def estimate(cov: Any, ingredients: Ingredients) -> Covariance:
-    check_cov(cov, ingredients.not_likelihood)
-    root = ingredients.root
-    if cov == "model":
-        label = "model-based (inverse observed information)"
-        return Covariance((root.inverse + root.inverse.T) / 2, label)
-    return Covariance(root.sandwich, "HC0 sandwich")
+def choose(cov: Any, not_likelihood: str, own: Collection[str] = ()) -> CovarianceKind:
+    """Return what `cov` stands for, or refuse one that is unknown or invalid for this fit."""
+    if isinstance(cov, str) and cov.upper().startswith(("CR", "CLUSTER")):
+        raise OptionError(
+            f'cov={cov!r} needs the clusters: write mest.Cluster("site", kind="CR1").'
+        )
+    if isinstance(cov, str) and cov in own:
+        return Own(cov)
+    if not isinstance(cov, CovarianceKind):
+        check_choice("cov", cov, [*HC_KINDS, "model", "opg", *own])
+    kind = (
+        cov if isinstance(cov, CovarianceKind) else HC(cov) if cov in HC_KINDS else Information(cov)
+    )
+    if kind.is_information and not_likelihood:
+        name = repr(cov) if isinstance(cov, str) else type(cov).__name__
+        raise OptionError(f"cov={name} needs a likelihood, but {not_likelihood}.")
+    return kind

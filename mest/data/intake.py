@@ -8,6 +8,7 @@ import numpy as np
 
 from mest.data.columns import numeric
 from mest.data.fingerprint import fingerprint
+from mest.data.labels import Labels
 from mest.data.sample import Sample
 from mest.data.source import Source
 from mest.errors import DataError, counted
@@ -24,27 +25,37 @@ class Intake:
     dropped: int
     digest: bytes
 
+    @property
+    def labels(self) -> list[str]:
+        """How messages refer to each column of the sample."""
+        return [self.source.labels[position] for position in self.used]
+
     def describe_row(self, row: int) -> str:
         """Return the user's name for a row of the sample."""
         return self.source.describe_row(int(self.sample.positions(np.array(row))))
 
     def reread(self) -> Source:
         """Return the data as they are now, having checked that what was fitted is unchanged."""
-        held = [*self.sample.columns, self.sample.weights, self.sample.freq]
+        held = [*self.sample.columns, *(getattr(self.sample, option) for option in self.weighting)]
         try:
             source = Source(self.source.data)
-            now = source.columns([source.labels.index(self.source.labels[k]) for k in self.used])
+            now = source.columns(source.positions_like(self.source, self.used))
             now += [_factor(source, *option)[0] for option in self.weighting.items()]
-        except (DataError, ValueError):
+        except DataError:
             now = None
         # A table can swap a column for a new one, and leave the array held here as it was.
-        for columns in (now, [column for column in held if column is not None]):
+        versions = [now, held] if now is None or not all(map(_same_memory, now, held)) else [now]
+        for columns in versions:
             if columns is None or fingerprint(columns, len(source))[0] != self.digest:
                 raise DataError(
                     "the data have changed since the fit, and this needs them as they were. "
                     "Fit again, or fit a copy of data that you mean to change."
                 )
         return source
+
+
+def _same_memory(first: np.ndarray, second: np.ndarray) -> bool:
+    return first.__array_interface__ == second.__array_interface__
 
 
 def take_in(
@@ -54,10 +65,12 @@ def take_in(
     freq: Any = None,
     missing: str = "raise",
     elements_read: Callable[[int], np.ndarray] | None = None,
+    labels: Sequence[tuple[str, Any]] = (),
 ) -> Intake:
     """Return the rows of `source` that count, with the columns at the positions in `used`.
 
-    ``elements_read(k)`` flags the parts of a row of column ``used[k]`` that are read.
+    ``elements_read(k)`` flags the parts of a row of column ``used[k]`` that are read. `labels`
+    pairs the name of an option with a column of labels, such as clusters, that must be complete.
     """
     columns = source.columns(used)
     weighting = {k: v for k, v in (("weights", weights), ("freq", freq)) if v is not None}
@@ -71,6 +84,9 @@ def take_in(
         screen.factor(values, label, whole=option == "freq")
     for values, label in factors.values():
         screen.gaps(np.isnan(values), label, allowed=False)
+    for option, given in labels:
+        found = Labels.read(*source.per_row(given, option))
+        screen.gaps(found.missing, found.name, allowed=False)
     suspect = [
         (columns[k], elements_read(k) if elements_read else True, source.labels[used[k]])
         for k in range(len(used))
@@ -81,8 +97,8 @@ def take_in(
     for values, read, label in suspect if missing != "allow" else ():
         screen.refuse(np.isinf(values) & read, label, "infinite value", "Values must be finite.")
 
-    given = {option: values for option, (values, _) in factors.items()}
-    sample = Sample(columns, len(source), given.get("weights"), given.get("freq"), screen.kept())
+    counts = {option: values for option, (values, _) in factors.items()}
+    sample = Sample(columns, len(source), counts.get("weights"), counts.get("freq"), screen.kept())
     return Intake(source, sample, used, weighting, screen.dropped, digest)
 
 

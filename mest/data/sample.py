@@ -42,8 +42,7 @@ class Sample:
     @cached_property
     def weight(self) -> float:
         """The total weight of the observations."""
-        factors = [self.own(factor) for factor in (self.weights, self.freq) if factor is not None]
-        return float(np.prod(factors, axis=0, dtype=float).sum()) if factors else len(self)
+        return float(self.factor("weights") @ self.factor("freq"))
 
     def own(self, values: np.ndarray) -> np.ndarray:
         """Return the elements of a column of the original data that this sample keeps."""
@@ -55,6 +54,19 @@ class Sample:
 
     def select(self, rows: np.ndarray) -> "Sample":
         return replace(self, kept=self.positions(rows))
+
+    def recounted(self, freq: np.ndarray) -> "Sample":
+        """Return the sample with a new count, which may be zero, for each of its rows."""
+        counts = freq
+        if self.kept is not None:
+            counts = np.zeros(self.length)
+            counts[self.kept] = freq
+        return replace(self, freq=counts, kept=self.positions(np.flatnonzero(freq)))
+
+    def factor(self, name: str) -> np.ndarray:
+        """Return the "weights" or "freq" of the sample's own rows, as floats."""
+        values = getattr(self, name)
+        return np.ones(len(self)) if values is None else self.own(values).astype(float, copy=False)
 
     def spread(self, count: int) -> "Sample":
         """Return about `count` rows from all over the sample."""
@@ -72,7 +84,6 @@ class Sample:
         """
         used = min(size, len(self) - start)
         rows = slice(start, start + used) if self.kept is None else self.kept[start : start + used]
-        filled = -(-used // block) * block
 
         def part(column: np.ndarray | None) -> np.ndarray:
             if column is None:
@@ -81,13 +92,34 @@ class Sample:
             if used == size and values.dtype == np.float64 and values.flags.c_contiguous:
                 return values
             buffer = _aligned((size, *column.shape[1:]))
-            buffer[:used] = values
-            buffer[used:filled] = values[0]
+            _fill(buffer[: padded(used, block)], values)
             return buffer
 
         return Chunk(
             [*map(part, self.columns)], part(self.weights), part(self.freq), np.int32(used)
         )
+
+
+def pack(samples: Sequence[Sample], size: int, block: int) -> tuple[Chunk, np.ndarray]:
+    """Return one chunk that holds all `samples`, each from a block's edge, and their starts."""
+    shapes = [column.shape[1:] for column in samples[0].columns]
+    buffers = [_aligned((size, *shape)) for shape in [*shapes, (), ()]]
+    edges = np.cumsum([0, *(padded(len(sample), block) for sample in samples)], dtype=np.int32)
+    for sample, start, stop in zip(samples, edges.tolist(), edges[1:].tolist(), strict=False):
+        for buffer, column in zip(
+            buffers, [*sample.columns, sample.weights, sample.freq], strict=True
+        ):
+            _fill(buffer[start:stop], np.ones(1) if column is None else sample.own(column))
+    return Chunk(buffers[:-2], buffers[-2], buffers[-1], edges[-1]), edges[:-1]
+
+
+def padded(rows: int, block: int) -> int:
+    return -(-rows // block) * block
+
+
+def _fill(buffer: np.ndarray, values: np.ndarray) -> None:
+    buffer[: len(values)] = values
+    buffer[len(values) :] = values[0]
 
 
 def _aligned(shape: tuple[int, ...]) -> np.ndarray:

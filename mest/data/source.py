@@ -56,6 +56,15 @@ class Source:
             self._line_up(self._fetchers[position](), self.labels[position])
         return [self.column(position) for position in positions]
 
+    def positions_like(self, other: "Source", positions: Sequence[int]) -> list[int]:
+        """Return where the columns that lie at `positions` in `other` are here."""
+        found = []
+        for label, shape in ((other.labels[k], other.row_shapes[k]) for k in positions):
+            if label not in self.labels or self.row_shapes[self.labels.index(label)] != shape:
+                raise DataError(f"the new data must have {label}, with rows of shape {shape}.")
+            found.append(self.labels.index(label))
+        return found
+
     def per_row(self, given: Any, option: str) -> tuple[Any, str]:
         """Return the unconverted column that an option names or holds, and its label."""
         if isinstance(given, str | int) or (isinstance(given, tuple) and given in self._named):
@@ -69,7 +78,10 @@ class Source:
         return column, label
 
     def __len__(self) -> int:
-        return self._anchor[1] if self._anchor else len(self._fetchers[0]())
+        if self._anchor:
+            return self._anchor[1]
+        shaped = (fetch() for fetch in self._fetchers)
+        return next((len(column) for column in shaped if _row_shape(column, "") is not None), 0)
 
     def describe_row(self, row: int) -> str:
         """Return ``row 7``, with the pandas label where that is not the position."""

@@ -44,7 +44,7 @@ class Cut:
             return cls.plain(graph)
         contracted = _with_contractions(graph)
         cut = cls(contracted, _frontier(contracted, _predictors(contracted)))
-        return cut if 0 < cut.width < graph.size(graph.inputs.theta) else cls.plain(graph)
+        return cut if 0 < cut.width < max(2, graph.size(graph.inputs.theta)) else cls.plain(graph)
 
     @property
     def width(self) -> int:

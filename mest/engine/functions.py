@@ -10,6 +10,7 @@ import numpy as np
 
 from mest.data.sample import Sample
 from mest.engine.devices import pick_device
+from mest.engine.graph import Inputs
 from mest.engine.indexing import check_indices
 from mest.engine.jaxprs import capture
 from mest.engine.program import program_for
@@ -41,11 +42,9 @@ class Function:
             return [values]
 
         with explained(name, parameters.layout):
-            captured = capture(flat, len(parameters.free), [])
-            program = program_for(captured, is_objective=False)
-            if not program.equations:
+            system = _system(flat, len(parameters.free))
+            if not system.program.equations:
                 raise EquationError(f"{name} returned no numbers.")
-            system = System(program, captured.constants, Sample([], 1), pick_device("cpu"), 1)
             start = parameters.start[parameters.free]
             check_indices(system, start, [], str)
             system.totals(start)
@@ -55,6 +54,24 @@ class Function:
         """Return the values and their Jacobian at the free parameters `theta`."""
         totals = self.system.totals(theta)
         return totals.psi, -totals.bread
+
+    def after(self, inner: "Function") -> "Function":
+        """Return this function of the values of `inner`. Nothing is compiled until it is called."""
+
+        def composed(theta: Any, _: Any) -> list[Any]:
+            for system in (inner.system, self.system):
+                theta = system.program.graph.run(Inputs(theta, [], system.constants))[0]
+            return [theta]
+
+        graph = inner.system.program.graph
+        with jax.enable_x64(True):
+            return Function(_system(composed, graph.size(graph.inputs.theta)), self.layout)
+
+
+def _system(flat: Callable[..., Any], size: int) -> System:
+    captured = capture(flat, size, [])
+    program = program_for(captured, is_objective=False)
+    return System(program, captured.constants, Sample([], 1), pick_device("cpu"), 1)
 
 
 def _shape(part: Any, name: str) -> tuple[int, ...]:

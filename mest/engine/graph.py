@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 
 
@@ -88,6 +89,12 @@ class Graph:
                 ops.append(op)
                 missing.update(op.inputs)
         return ops[::-1]
+
+    def value_and_gradient(self, function: Callable[[Any], Any], theta: Any) -> tuple[Any, Any]:
+        """Differentiate a scalar of this graph, in reverse mode unless a `while` forbids it."""
+        if any(op.name == "while" or "while" in op.inner for op in self.ops):
+            return function(theta), jax.jacfwd(function)(theta)
+        return jax.value_and_grad(function)(theta)
 
     def run(
         self,

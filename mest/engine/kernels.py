@@ -14,18 +14,25 @@ from mest.engine.program import Program
 
 
 def chunk_totals(
-    program: Program, block: int, theta: jax.Array, constants: Any, chunk: Chunk, full: jax.Array
+    program: Program,
+    block: int,
+    theta: jax.Array,
+    constants: Any,
+    chunk: Chunk,
+    full: Any,
+    first: Any = 0,
 ) -> tuple[jax.Array, jax.Array, jax.Array, jax.Array]:
     """Return the sums of psi and of the objective and, if `full`, the bread and the meat.
 
     The number of blocks and `full` are run-time values, so one compilation serves every n and
-    both kinds of pass, and a small sample pays only for the blocks that it fills.
+    both kinds of pass, and a small sample pays only for the blocks that it fills. The rows that
+    count begin at `first`.
     """
 
     def add_block(index: jax.Array, sums: Any) -> Any:
         def rows(column: Any) -> jax.Array:
             return lax.dynamic_slice_in_dim(
-                column, index * block, block, allow_negative_indices=False
+                column, first + index * block, block, allow_negative_indices=False
             )
 
         inputs = Inputs(theta, [*map(rows, chunk.columns)], constants)
@@ -41,9 +48,30 @@ def chunk_totals(
         matrices = lax.cond(full, add_matrices, lambda *unchanged: unchanged, *sums[2:])
         return sums[0] + counts @ psi, sum((counts @ row for row in objective), sums[1]), *matrices
 
-    q, p = program.equations, len(theta)
-    zeros = tuple(map(jnp.zeros, [q, (), (q, p), (q, q)]))
+    zeros = tuple(map(jnp.zeros, _shapes(program, len(theta))))
     return lax.fori_loop(0, lax.div(chunk.used + block - 1, jnp.int32(block)), add_block, zeros)
+
+
+def batch_totals(
+    program: Program, block: int, thetas: jax.Array, constants: Any, chunk: Chunk, places: Any
+) -> Any:
+    """Return full `chunk_totals` for several stretches of one chunk, each at its own theta."""
+    starts, lengths, count = places
+
+    def one(k: Any) -> Any:
+        stretch = chunk._replace(used=lengths[k])
+        return chunk_totals(program, block, thetas[k], constants, stretch, True, starts[k])
+
+    def fill(k: jax.Array, stacks: Any) -> Any:
+        return jax.tree.map(lambda stack, part: stack.at[k].set(part), stacks, one(k))
+
+    empty = [jnp.zeros((len(thetas), *shape)) for shape in _shapes(program, thetas.shape[1])]
+    return lax.fori_loop(0, count, fill, tuple(empty))
+
+
+def _shapes(program: Program, p: int) -> list[tuple[int, ...]]:
+    q = program.equations
+    return [(q,), (), (q, p), (q, q)]
 
 
 def chunk_rows(
@@ -60,18 +88,3 @@ def chunk_rows(
         Inputs(theta, chunk.columns, constants),
         len(chunk.weights),
     )
-
-
-def row_psi(program: Program, inputs: Inputs) -> jax.Array:
-    return program.graph.run(inputs, program.graph.outputs[:1])[0]
-
-
-def row_leverage(program: Program, inputs: Inputs, inverse: jax.Array) -> jax.Array:
-    """Return trace(A_i A^-1) for an unweighted row, given the inverse of the summed bread."""
-    cut = program.cut
-    slopes = cut.slopes(inputs, cut.at(inputs))
-    if not cut.is_plain:
-        inverse = (
-            jax.jacrev(lambda theta: cut.at(inputs._replace(theta=theta)))(inputs.theta) @ inverse
-        )
-    return -(inverse.T * slopes).sum()

@@ -120,9 +120,7 @@ def _gradient(graph: Graph, inputs: Inputs) -> list[jax.Array]:
     def objective(theta: jax.Array) -> jax.Array:
         return graph.run(inputs._replace(theta=theta))[0]
 
-    if any(op.name == "while" or "while" in op.inner for op in graph.ops):
-        return [jax.jacfwd(objective)(inputs.theta), objective(inputs.theta)]
-    return list(jax.value_and_grad(objective)(inputs.theta))[::-1]
+    return [*graph.value_and_gradient(objective, inputs.theta)][::-1]
 
 
 def _power_of_two_within(limit: int) -> int:

@@ -12,6 +12,7 @@ from jax import lax
 
 from mest.engine.graph import Graph, Inputs, Op
 from mest.engine.program import Program
+from mest.engine.rows import row_outputs
 from mest.engine.steps import Switch, sides, switches
 from mest.engine.system import System
 from mest.errors import EquationError
@@ -60,11 +61,7 @@ class Smoothable:
 
     def margins(self, theta: np.ndarray) -> np.ndarray:
         """Return each row's margins, NaN where its psi does not depend on the step."""
-        return self.system.derived(_margins, [], self.chosen).map_rows(_first_output, theta)
-
-
-def _first_output(program: Program, inputs: Inputs) -> jax.Array:
-    return program.graph.run(inputs)[0]
+        return self.system.derived(_margins, [], self.chosen).map_rows(row_outputs, theta)[0]
 
 
 def _smoothed(

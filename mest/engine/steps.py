@@ -119,8 +119,7 @@ def _probe(program: Program, inputs: Inputs) -> tuple[jax.Array, jax.Array]:
             above, below = sides(graph, chosen, inputs._replace(theta=at))
             return (above - below)[element]
 
-        looped = any(op.name == "while" or "while" in op.inner for op in graph.ops)
-        gradient = jnp.nan_to_num((jax.jacfwd if looped else jax.grad)(margin)(theta))
+        gradient = jnp.nan_to_num(graph.value_and_gradient(margin, theta)[1])
         direction = gradient / (gradient @ gradient)
 
         def approach(_: Any, state: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:

@@ -58,7 +58,7 @@ class System:
         return len(self.sample)
 
     def on(self, sample: Sample) -> "System":
-        return replace(self, sample=sample)
+        return replace(self, program=self._memory.get("uncut", self).program, sample=sample)
 
     def select(self, rows: np.ndarray) -> "System":
         return self.on(self.sample.select(rows))
@@ -81,6 +81,14 @@ class System:
         """Return the system of ``left @ psi(centre + right @ z)``, formed row by row."""
         return self.derived(_rotate, [left, centre, right])
 
+    def curvature(self, theta: np.ndarray, multipliers: np.ndarray) -> np.ndarray:
+        """Return the Hessian of ``multipliers @ total psi``."""
+        return -self.along(multipliers).totals(theta).bread[1:]
+
+    def along(self, multipliers: np.ndarray) -> "System":
+        """Return the system whose psi is ``multipliers @ psi``, followed by its gradient."""
+        return self.derived(_along, [multipliers])
+
     def totals(self, theta: np.ndarray, full: bool = True) -> Totals:
         """Make one pass over the rows, with the bread and the meat if `full`."""
         if full and "uncut" in self._memory:
@@ -101,34 +109,42 @@ class System:
         return jax.tree.map(lambda *columns: np.concatenate(columns), *parts)
 
     def row_chunks(
-        self, function: Callable[..., Any], theta: np.ndarray, *arguments: Any
+        self,
+        function: Callable[..., Any],
+        theta: np.ndarray,
+        *arguments: Any,
+        then: Callable[[slice, Any], Any] = lambda rows, values: values,
     ) -> Iterator[Any]:
-        """Yield what `map_rows` returns, a chunk at a time."""
+        """Yield what `map_rows` returns, a chunk at a time.
+
+        ``then(rows, values)`` reduces each chunk first, on the thread that computed it.
+        """
         if "uncut" in self._memory:
-            yield from self._memory["uncut"].row_chunks(function, theta, *arguments)
+            yield from self._memory["uncut"].row_chunks(function, theta, *arguments, then=then)
             return
-        size = min(self._shape[0], self._shape[1] * _BLOCKS_IN_A_ROW_CHUNK)
+        size = min(self.shape[0], self.shape[1] * _BLOCKS_IN_A_ROW_CHUNK)
         key = (self.device, size, *map(np.shape, arguments))
 
-        def work(chunk: Chunk) -> Any:
-            rows = self.program.call(
+        def work(start: int, chunk: Chunk) -> Any:
+            padded = self.program.call(
                 chunk_rows, (function,), key, theta, self.constants, chunk, arguments
             )
-            return jax.tree.map(lambda column: np.asarray(column)[: chunk.used], rows)
+            values = jax.tree.map(lambda column: np.asarray(column)[: chunk.used], padded)
+            return then(slice(start, start + int(chunk.used)), values)
 
         yield from self._over_chunks(work, size, size)
 
     @cached_property
-    def _shape(self) -> tuple[int, int]:
+    def shape(self) -> tuple[int, int]:
         """The rows in a chunk, and in each of its blocks."""
         size = self.chunk_size or self.program.chunk_rows
         block = min(size, self.program.block_rows)
         return min(size, 1 << 24) // block * block, block
 
     def _pass(self, theta: np.ndarray, full: bool) -> Totals:
-        size, block = self._shape
+        size, block = self.shape
 
-        def work(chunk: Chunk) -> list[np.ndarray]:
+        def work(_: int, chunk: Chunk) -> list[np.ndarray]:
             parts = self.program.call(
                 chunk_totals, (block,), (self.device, size),
                 theta, self.constants, chunk, np.bool_(full),
@@ -143,7 +159,9 @@ class System:
         bread, meat = sums[2:] if full else (np.empty((0, 0)),) * 2
         return Totals(sums[0], float(sums[1]), bread, meat)
 
-    def _over_chunks(self, work: Callable[[Chunk], Any], size: int, block: int) -> Iterator[Any]:
+    def _over_chunks(
+        self, work: Callable[[int, Chunk], Any], size: int, block: int
+    ) -> Iterator[Any]:
         def run(start: int) -> tuple[int, Any]:
             chunk = self._memory.get((start, size, block))
             if chunk is None:
@@ -153,7 +171,7 @@ class System:
                     self._memory[start, size, block] = chunk
             # Both settings hold for one thread only.
             with jax.enable_x64(True), jax.default_device(self.device):
-                return int(chunk.used), work(chunk)
+                return int(chunk.used), work(start, chunk)
 
         for used, result in in_order(run, range(0, len(self.sample), size)):
             progress.advance(used)
@@ -163,3 +181,10 @@ class System:
 def _rotate(program: Program, inputs: Inputs, left: Any, centre: Any, right: Any) -> list[Any]:
     theta = centre + right @ inputs.theta
     return [left @ program.graph.run(inputs._replace(theta=theta))[0]]
+
+
+def _along(program: Program, inputs: Inputs, multipliers: Any) -> list[Any]:
+    def combination(theta: Any) -> Any:
+        return multipliers @ program.graph.run(inputs._replace(theta=theta))[0]
+
+    return [jax.numpy.hstack(program.graph.value_and_gradient(combination, inputs.theta))]

@@ -17,7 +17,7 @@ from mest.model.layout import Layout, Path, dotted
 from mest.model.parameters import Parameters
 
 # How each kind of function is called in messages, and its sign as an objective to maximise.
-SIGNS = {"psi": 0, "logpdf": 1, "loss": -1}
+SIGNS = {"psi": 0, "moments": 0, "logpdf": 1, "loss": -1}
 
 _WHOLE_COLUMN = (
     " The data have {rows} rows, so it may have captured a whole column from outside. "
@@ -37,6 +37,13 @@ def trace(
         if kind == "psi":
             return [_equations(output, parameters, len(source))]
         values = numbers(output, kind)
+        if kind == "moments":
+            if values.size < len(parameters.free):
+                raise EquationError(
+                    f"there are {counted(values.size, 'moment')} for "
+                    f"{counted(len(parameters.free), 'parameter')}. GMM needs at least as many."
+                )
+            return [values]
         if values.size != 1:
             raise EquationError(
                 f"{kind} must return one number for a row, but returned {_found(output)}."

@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from mest.engine.kernels import row_leverage
+from mest.engine.rows import row_leverage
 from mest.errors import EquationError
 from mest.fitting.solution import Solution
 from mest.solvers.convergence import exact_equations, nudged
@@ -77,9 +77,8 @@ def _has_unexplained_constraint(solution: Solution, certain: np.ndarray) -> bool
 
 def _lone_rows(solution: Solution) -> list[str]:
     root, terms, system = solution.root, solution.model.terms, solution.slopes
-    leverage = system.map_rows(row_leverage, root.theta, root.inverse)
-    if system.sample.weights is not None:
-        leverage *= system.sample.own(system.sample.weights)
+    chunks = system.row_chunks(row_leverage, root.theta, root.inverse, then=lambda _, pair: pair[1])
+    leverage = np.concatenate(list(chunks)) * system.sample.factor("weights")
     rows = np.flatnonzero(leverage > 1 - 1e-6)
     if not len(rows):
         return []

@@ -1,20 +1,23 @@
 """`fit`, `mle` and `minimize`."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any, Unpack
 
 import numpy as np
 
 from mest import progress
-from mest.covariance.base import Ingredients
-from mest.covariance.choose import check_cov, estimate
+from mest.covariance.base import CovarianceKind, Ingredients
+from mest.covariance.choose import choose
 from mest.errors import counted, warn
 from mest.fitting.cautions import cautions
 from mest.fitting.model import bind
 from mest.fitting.options import Options, Settings
+from mest.fitting.refits import rows_of
 from mest.fitting.result import Fit
 from mest.fitting.solution import Solution, solve_model
+from mest.inference.tests import Test
+from mest.solvers.options import NoSolve
 
 RowFunction = Callable[[Any, Any], Any]
 
@@ -47,7 +50,7 @@ def fit(psi: RowFunction, data: Any, init: Any, **options: Unpack[Options]) -> F
     fixed
         Parameters held at given values, by name. Their equations are left out.
     solver
-        `Newton`, the default, or `Optax`.
+        `Newton`, the default, `Optax`, or `NoSolve` for the covariance at `init`.
     device
         "cpu" (the default), "gpu", or a JAX device.
     chunk_size
@@ -85,19 +88,35 @@ def minimize(loss: RowFunction, data: Any, init: Any, **options: Unpack[Options]
 def _estimate(function: RowFunction, kind: str, data: Any, init: Any, options: Options) -> Fit:
     settings = Settings.of(options)
     not_likelihood = _why_no_likelihood(kind, settings)
-    check_cov(settings.cov, not_likelihood)
+    cov = choose(settings.cov, not_likelihood)
     with progress.showing(settings.progress, "fitting"), np.errstate(all="ignore"):
-        model = bind(function, kind, data, init, settings)
-        solution = solve_model(model, model.start)
-        warnings = cautions(solution)
-        ingredients = Ingredients(solution.root, model.system.nobs, not_likelihood)
-        covariance = estimate(settings.cov, ingredients)
+        model = bind(function, kind, data, init, settings, cov)
+        model.check_size(len(model.start), "parameter")
+        return conclude(solve_model(model, model.start), cov, _TITLES[kind], not_likelihood)
+
+
+def conclude(
+    solution: Solution,
+    cov: CovarianceKind,
+    title: str,
+    not_likelihood: str,
+    own: Mapping[str, tuple[np.ndarray, str]] | None = None,
+    j_test: Test | None = None,
+) -> Fit:
+    """Return the result for `solution`, and give the warnings that its table repeats."""
+    model, warnings = solution.model, cautions(solution)
+    ingredients = Ingredients(solution.root, model.system.nobs, not_likelihood, own or {})
+    parameters = replace(model.parameters, start=model.parameters.complete(solution.root.theta))
+    notes = [
+        *_notes(solution),
+        *[f"{j_test}."] * bool(j_test),
+        *(f"Warning: {w}" for w in warnings),
+    ]
+    title = f"{title}, n = {model.system.nobs:,}"
+    result = Fit(parameters, title, notes, ingredients, solution, cov, j_test, rows_of(solution))
     for warning in warnings:
         warn(warning)
-    parameters = replace(model.parameters, start=model.parameters.complete(solution.root.theta))
-    title = f"{_TITLES[kind]}, n = {model.system.nobs:,}"
-    notes = [*_notes(solution), *(f"Warning: {warning}" for warning in warnings)]
-    return Fit(parameters, covariance, title, notes, ingredients, solution)
+    return result
 
 
 def _why_no_likelihood(kind: str, settings: Settings) -> str:
@@ -111,6 +130,8 @@ def _why_no_likelihood(kind: str, settings: Settings) -> str:
 def _notes(solution: Solution) -> list[str]:
     intake, notes = solution.model.intake, []
     sample = intake.sample
+    if isinstance(solution.model.settings.solver, NoSolve):
+        notes.append("The estimates were given, not solved for.")
     if solution.stepped:
         notes.append(f"psi has a step in {solution.stepped}, so the bread is kernel-smoothed.")
     if sample.weights is not None:

@@ -1,11 +1,12 @@
 """The keywords that every fitting function takes."""
 
+import secrets
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
 from typing import Any, TypedDict
 
 from mest.errors import OptionError, check_choice, check_count, nearest
-from mest.solvers.options import Newton, Optax
+from mest.solvers.options import Newton, Solver
 
 
 class Options(TypedDict, total=False):
@@ -16,7 +17,7 @@ class Options(TypedDict, total=False):
     freq: Any
     missing: str
     fixed: Mapping[Any, Any] | None
-    solver: Newton | Optax | None
+    solver: Solver | None
     device: Any
     chunk_size: int | None
     progress: bool | None
@@ -31,7 +32,7 @@ class Settings:
     freq: Any = None
     missing: str = "raise"
     fixed: Mapping[Any, Any] | None = None
-    solver: Newton | Optax = field(default_factory=Newton)
+    solver: Solver = field(default_factory=Newton)
     device: Any = None
     chunk_size: int | None = None
     progress: bool | None = None
@@ -46,10 +47,18 @@ class Settings:
 
     def __post_init__(self) -> None:
         check_choice("missing", self.missing, ("raise", "drop", "allow"))
-        if not isinstance(self.solver, Newton | Optax):
+        if not isinstance(self.solver, Solver):
             raise OptionError(
                 "solver must be mest.Newton(...) or mest.Optax(optimizer), not "
                 f"{self.solver!r:.60}."
             )
         if self.chunk_size is not None:
             check_count("chunk_size", self.chunk_size)
+
+
+def read_seed(seed: int | None) -> int:
+    """Return `seed`, or a new one that the result can show."""
+    if seed is None:
+        return secrets.randbits(32)
+    check_count("seed", seed, least=0)
+    return int(seed)

@@ -1,6 +1,6 @@
 """Solving a model by the route that its psi calls for: smooth, or with steps."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -9,17 +9,21 @@ from mest.engine.system import System
 from mest.errors import ConvergenceError, EquationError, SingularError
 from mest.fitting.model import Model
 from mest.solvers.continuity import jumping_equations
-from mest.solvers.convergence import nudged
-from mest.solvers.root import Root
+from mest.solvers.convergence import is_near, nudged
+from mest.solvers.diagnosis import not_finite, singular_bread
+from mest.solvers.options import Newton, NoSolve, Optax
+from mest.solvers.point import Point
+from mest.solvers.root import Root, settle
 from mest.solvers.solve import solve
-from mest.solvers.stepped import solve_stepped
+from mest.solvers.stepped import smoothed_at, solve_stepped
 
 
 @dataclass(frozen=True)
 class Solution:
     """A root, and the systems that give its rows' scores and their slopes.
 
-    The two differ only where psi has steps, in the parameters that `stepped` names.
+    The two differ only where psi has steps, in the parameters that `stepped` names. Where
+    the estimate is not itself the root of `scores`, `drift` is the Newton step that leads there.
     """
 
     model: Model
@@ -28,11 +32,14 @@ class Solution:
     slopes: System
     stepped: str = ""
     caution: str | None = None
+    drift: np.ndarray | float = 0.0
 
 
 def solve_model(model: Model, start: np.ndarray) -> Solution:
     """Return the solution of `model` from `start`, or raise the error that explains its absence."""
     system, terms, solver = model.system, model.terms, model.settings.solver
+    if isinstance(solver, NoSolve):
+        return _at_start(model)
     jumps = Jumps()
     if switches(system.program):
         # A step can have no height at a round start, as that of b * (x > c) has at b = 0.
@@ -40,10 +47,10 @@ def solve_model(model: Model, start: np.ndarray) -> Solution:
             model, start, terms.bounds.from_line(nudged(terms.bounds.to_line(start), 0.1))
         )
     if not jumps.switches:
-        root = _solve_smooth(model, start)
+        root = _solve_smooth(model, start, solver)
         jumps, start = _jumps(model, root.theta), root.theta
         if not jumps.switches:
-            return _without_hidden_jumps(Solution(model, root, system, system))
+            return without_hidden_jumps(Solution(model, root, system, system))
     while True:
         found = solve_stepped(system, start, jumps, solver, terms)
         seen = jumps | _jumps(model, found.root.theta)
@@ -52,8 +59,33 @@ def solve_model(model: Model, start: np.ndarray) -> Solution:
             solution = Solution(
                 model, found.root, found.scores, found.slopes, stepped, found.caution
             )
-            return _without_hidden_jumps(solution)
+            return without_hidden_jumps(solution)
         jumps = seen
+
+
+def _at_start(model: Model) -> Solution:
+    """Return the start as the solution, with a caution if it is no root."""
+    system, terms, theta = model.system, model.terms, model.start
+    point, jumps = Point.at(system, theta), _jumps(model, theta)
+    if not point.finite:
+        raise not_finite(system, point, terms)
+    slopes, caution = system, None
+    if jumps.switches:
+        slopes, caution = smoothed_at(system, jumps, theta, terms)
+        point = replace(point, bread=slopes.totals(theta).bread)
+    if point.singular:
+        raise SingularError(singular_bread(point, terms))
+    # A step in psi leaves the total off zero by about one row's worth for each parameter.
+    slack = 3 * len(theta) / np.sqrt(system.nobs) if jumps.switches else 0
+    if point.distance > max(0.01, slack) and not is_near(point):
+        far = np.abs(point.in_errors(point.step))
+        caution = (
+            f"the given theta is no root: a Newton step would move {terms.named(far == far.max())} "
+            f"by {far.max():.3g} standard errors. The covariance is that of psi at this theta."
+        )
+    root = settle(system, point, take_step=False, refine=not jumps.switches)
+    stepped = terms.named(jumps.parameters)
+    return without_hidden_jumps(Solution(model, root, system, slopes, stepped, caution, point.step))
 
 
 def _jumps(model: Model, *points: np.ndarray) -> Jumps:
@@ -70,9 +102,9 @@ def _jumps(model: Model, *points: np.ndarray) -> Jumps:
     return jumps
 
 
-def _solve_smooth(model: Model, start: np.ndarray) -> Root:
+def _solve_smooth(model: Model, start: np.ndarray, solver: Newton | Optax) -> Root:
     try:
-        return solve(model.system, start, model.settings.solver, model.terms)
+        return solve(model.system, start, solver, model.terms)
     except (ConvergenceError, SingularError) as error:
         if breaks := hidden_breaks(model.system.program):
             hint = f" psi may not be smooth: theta passes through {' and '.join(breaks)}."
@@ -80,7 +112,7 @@ def _solve_smooth(model: Model, start: np.ndarray) -> Root:
         raise
 
 
-def _without_hidden_jumps(solution: Solution) -> Solution:
+def without_hidden_jumps(solution: Solution) -> Solution:
     if breaks := hidden_breaks(solution.model.system.program):
         jumping = jumping_equations(solution.slopes, solution.root)
         if jumping.any():

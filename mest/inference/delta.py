@@ -7,14 +7,13 @@ import numpy as np
 
 from mest.engine.functions import Function
 from mest.errors import EquationError, listing
-from mest.model.layout import Layout
 from mest.model.parameters import Parameters
 
 
 def linearise(
     g: Callable[[Any], Any], parameters: Parameters, covariance: np.ndarray, name: str
-) -> tuple[Layout, np.ndarray, np.ndarray]:
-    """Return the layout, values and Jacobian of `g` at the estimates in ``parameters.start``."""
+) -> tuple[Function, np.ndarray, np.ndarray]:
+    """Return `g` traced, and its values and Jacobian at the estimates in ``parameters.start``."""
     function, theta = Function.trace(g, parameters, name), parameters.start[parameters.free]
     values, jacobian = function(theta)
 
@@ -39,4 +38,4 @@ def linearise(
         "of zero. This happens at a turning point, such as theta**2 at 0, and for a step. Form an "
         "interval for the parameter itself and map its values instead.",
     )
-    return function.layout, values, jacobian
+    return function, values, jacobian

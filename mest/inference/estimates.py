@@ -1,24 +1,33 @@
 """Estimates with a covariance, and all the inference that needs nothing more."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import asdict
+from copy import deepcopy
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
 from mest.covariance.base import Covariance
-from mest.errors import check_choice
+from mest.errors import DataError, check_choice
+from mest.inference.bands import bonferroni, sup_t
 from mest.inference.delta import linearise
 from mest.inference.distributions import critical_value, two_sided_p
 from mest.inference.stored import FORMAT, check_format, parameters_from, parameters_record
 from mest.inference.table import Table, digits_for, number, p_value
+from mest.inference.tests import Test, wald_test
 from mest.model.bounds import Bounds
+from mest.model.layout import Layout
 from mest.model.parameters import Parameters
 
 if TYPE_CHECKING:
     import pandas
 
 Transform = Callable[[np.ndarray], Any]
+
+_CRITICAL_VALUES: dict[str, Callable[..., Any]] = {
+    "wald": lambda level, _, df: critical_value(level, df),
+    "sup-t": sup_t,
+    "bonferroni": bonferroni,
+}
 
 
 class Estimates:
@@ -29,6 +38,8 @@ class Estimates:
 
     # Pickles name the class by this path, which stays put when files move.
     __module__ = "mest"
+    # The fit behind these estimates, for intervals that must refit it. It is not pickled.
+    _origin: Any = None
 
     def __init__(
         self, parameters: Parameters, covariance: Covariance, title: str, notes: Sequence[str] = ()
@@ -41,6 +52,15 @@ class Estimates:
     def names(self) -> list[str]:
         """The flat names, in the order of `vector` and `cov`."""
         return list(self._parameters.layout.names)
+
+    @property
+    def layout(self) -> Layout:
+        return self._parameters.layout
+
+    @property
+    def cov_details(self) -> dict[str, Any]:
+        """What the covariance counted or chose, such as its "clusters" or "bandwidth"."""
+        return deepcopy(dict(self._covariance.details))
 
     @property
     def vector(self) -> np.ndarray:
@@ -73,21 +93,42 @@ class Estimates:
     ) -> np.ndarray:
         """Return confidence intervals as a (p, 2) array.
 
-        A bounded parameter's interval is formed on the log or logit scale, and so stays within
-        its limits. `transform` is a monotone function that maps the ends to the scale to be
-        shown, such as ``np.exp`` for odds ratios.
+        Parameters
+        ----------
+        method
+            "wald" is the estimate plus or minus a multiple of its error. A bounded parameter's is
+            formed on the log or logit scale, and so stays within its limits. "sup-t" and
+            "bonferroni" widen it to cover all estimates at once. "profile" and "score" hold the
+            values that the likelihood-ratio or score test does not reject.
+        transform
+            A monotone function that maps the ends to the scale to be shown, such as ``np.exp``.
         """
-        check_choice("method", method, ("wald",))
-        return _mapped(self._wald_limits(critical_value(level, self.df)), transform)
+        check_choice("method", method, (*_CRITICAL_VALUES, "profile", "score"))
+        if method in _CRITICAL_VALUES:
+            critical = _CRITICAL_VALUES[method](level, self.cov, self.df)
+            return mapped(
+                wald_limits(self._parameters.bounds, self.vector, self._errors, critical), transform
+            )
+        if self._origin is None:
+            raise DataError(
+                f"a {method} interval needs the data of a fit, which these estimates lack."
+            )
+        return mapped(self._origin.limits(self, method, level), transform)
 
     def delta(self, g: Callable[[Any], Any]) -> "Estimates":
         """Return estimates of ``g(theta)``, with covariance G V G' by the delta method.
 
         `g` is written with ``jax.numpy``, and returns a scalar, an array or a dict of these.
         """
-        layout, values, jacobian = linearise(g, self._parameters, self._covariance.matrix, "g")
-        parameters = Parameters(layout, values, Bounds.none(len(values)), np.arange(len(values)))
-        return Estimates(parameters, self._covariance.of(jacobian), "Delta method")
+        function, values, jacobian = linearise(g, self._parameters, self._covariance.matrix, "g")
+        parameters = Parameters.unbounded(function.layout, values)
+        derived = Estimates(parameters, self._covariance.of(jacobian), "Delta method")
+        derived._origin = self._origin and self._origin.then(function)
+        return derived
+
+    def wald_test(self, null: Any) -> Test:
+        """Test `null`: a dict of values by name, or a function of theta that is zero under it."""
+        return wald_test(null, self._parameters, self._covariance)
 
     def to_pandas(
         self, level: float = 0.95, *, transform: Transform | None = None
@@ -127,12 +168,14 @@ class Estimates:
                 row.insert(4, cell)
         elif letter == "t":
             letter += f" on {df:g} df"
-        notes = [f"Covariance: {self._covariance.label}. Wald intervals and p-values use {letter}."]
-        if self._parameters.bounds.limited[self._parameters.free].any():
-            notes.append("Intervals of bounded parameters are formed on the log or logit scale.")
+        notes = [f"Covariance: {self._covariance.label}.", self._interval_note(letter)]
         if transform is not None:
             notes.append("Estimates and intervals are transformed; errors and tests are not.")
-        return Table.of(self._title, rows, [*notes, *self._notes])
+        return Table.of(
+            self._title,
+            rows,
+            [*notes, *self._notes, *(f"Warning: {w}" for w in self._covariance.warnings)],
+        )
 
     def __repr__(self) -> str:
         return str(self.summary())
@@ -145,7 +188,7 @@ class Estimates:
         return {
             "format": FORMAT,
             "parameters": parameters_record(self._parameters),
-            "covariance": asdict(self._covariance),
+            "covariance": {**vars(self._covariance), "df_of": None},
             "title": self._title,
             "notes": self._notes,
         }
@@ -177,18 +220,14 @@ class Estimates:
         matrix[np.ix_(free, free)] = free_matrix
         return matrix
 
-    def _on_line(self) -> tuple[np.ndarray, np.ndarray]:
-        """Return the estimates and their errors on the scale where they are unbounded."""
-        bounds, vector, errors = self._parameters.bounds, self._parameters.start, self._errors
-        return bounds.to_line(vector), errors / np.where(errors > 0, bounds.slope(vector), 1.0)
-
-    def _wald_limits(self, critical: Any) -> np.ndarray:
-        centre, errors = self._on_line()
-        ends = [self._parameters.bounds.from_line(centre + s * critical * errors) for s in (-1, 1)]
-        return np.where(errors > 0, ends, self._parameters.start).T
+    def _interval_note(self, letter: str) -> str:
+        note = f"Wald intervals and p-values use {letter}."
+        if self._parameters.bounds.limited[self._parameters.free].any():
+            note += " Those of bounded parameters are formed on the log or logit scale."
+        return note
 
     def _columns(self, level: float, transform: Transform | None) -> dict[str, np.ndarray]:
-        centre, errors = self._on_line()
+        centre, errors = _on_line(self._parameters.bounds, self.vector, self._errors)
         zero = np.zeros_like(centre)
         # Zero is no null hypothesis where the parameter cannot take it.
         testable = (errors > 0) & self._parameters.bounds.contain(zero)
@@ -208,5 +247,23 @@ class Estimates:
         }
 
 
-def _mapped(limits: np.ndarray, transform: Transform | None) -> np.ndarray:
+def _on_line(
+    bounds: Bounds, vector: np.ndarray, errors: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return estimates and their errors on the scale where they are unbounded."""
+    return bounds.to_line(vector), errors / np.where(errors > 0, bounds.slope(vector), 1.0)
+
+
+def wald_limits(
+    bounds: Bounds, vector: np.ndarray, errors: np.ndarray, critical: Any
+) -> np.ndarray:
+    """Return the lower and upper limits along a new last axis."""
+    centre, reach = _on_line(bounds, vector, np.where(errors > 0, critical, 0) * errors)
+    ends = [
+        np.where(errors > 0, bounds.from_line(centre + side * reach), vector) for side in (-1, 1)
+    ]
+    return np.stack(ends, axis=-1)
+
+
+def mapped(limits: np.ndarray, transform: Transform | None) -> np.ndarray:
     return limits if transform is None else np.sort(np.asarray(transform(limits), float), axis=1)

@@ -24,6 +24,10 @@ class Parameters:
     bounds: Bounds
     free: np.ndarray
 
+    @classmethod
+    def unbounded(cls, layout: Layout, values: np.ndarray) -> "Parameters":
+        return cls(layout, values, Bounds.none(len(values)), np.arange(len(values)))
+
     @property
     def free_names(self) -> list[str]:
         return [self.layout.names[position] for position in self.free]

@@ -53,8 +53,13 @@ def is_steady(before: Point, after: Point) -> bool:
     A tiny step proves nothing where the bread fades, as it does at a multiple root or on the
     way to infinity. There each Newton step changes it by a factor of two or more.
     """
-    change = after.inverse @ (before.bread - after.bread)
-    return bool(abs((change * change.T).sum()) < 0.25)
+    return bool(steadiness(before.bread, after.bread, after.inverse))
+
+
+def steadiness(before: np.ndarray, after: np.ndarray, inverse: np.ndarray) -> np.ndarray:
+    """Return `is_steady` for stacks of breads, given the inverse of the later ones."""
+    change = inverse @ (before - after)
+    return np.abs((change * np.swapaxes(change, -1, -2)).sum(axis=(-2, -1))) < 0.25
 
 
 def finish(

@@ -49,13 +49,15 @@ class Terms:
         pairs = [f"{self.names[j]} = {natural[j]:.4g}" for j in shown[:6]]
         return ", ".join(pairs + ["..."] * (len(shown) > 6))
 
-    def of_part(self, part: Part, base: np.ndarray) -> "Terms":
-        """Return the terms for `part`, whose held parameters have the natural values in `base`."""
+    def of_part(
+        self, parameters: np.ndarray, complete: Callable[[np.ndarray], np.ndarray]
+    ) -> "Terms":
+        """Return the terms for some `parameters`, whose values `complete` extends to all."""
         return replace(
             self,
-            names=[self.names[j] for j in part.parameters],
-            bounds=self.bounds[part.parameters],
-            shaped=lambda theta: self.shaped(replace(part, base=base).complete(theta)),
+            names=[self.names[j] for j in parameters],
+            bounds=self.bounds[parameters],
+            shaped=lambda theta: self.shaped(complete(theta)),
         )
 
     def failure(
@@ -72,10 +74,11 @@ class Terms:
 def explain(search: Search, terms: Terms) -> MestError:
     """Return the error for a search that found no root."""
     if not search.attempts or not search.start.finite:
-        return _not_finite(search.problem, search.start, terms)
+        return not_finite(search.problem, search.start, terms)
     if search.failed_stage and search.failed_stage[1].start.finite:
         part, inner = search.failed_stage
-        return explain(inner, terms.of_part(part, terms.bounds.from_line(part.base)))
+        natural = replace(part, base=terms.bounds.from_line(part.base))
+        return explain(inner, terms.of_part(part.parameters, natural.complete))
     history = [step for attempt in search.attempts for step in attempt.history]
     first = search.attempts[0]
     if error := _on_boundary(search, terms, history):
@@ -201,7 +204,7 @@ def singular_bread(point: Point, terms: Terms) -> str:
     )
 
 
-def _not_finite(problem: Problem, start: Point, terms: Terms) -> MestError:
+def not_finite(problem: Problem, start: Point, terms: Terms) -> MestError:
     """Find the first row at fault by halving, which needs no kernel of its own."""
     first, last, point = 0, len(problem), start
     while last - first > 1:
@@ -274,7 +277,8 @@ def _pull(search: Search, point: Point, terms: Terms) -> np.ndarray:
     """Return a vector with the signs of the way in which each parameter wants to go."""
     if search.problem.has_objective:
         return point.psi
-    assert isinstance(search.problem, Unbounded)
+    if not isinstance(search.problem, Unbounded):
+        return point.step
     start, end = (
         Point.at(search.problem.inner, terms.bounds.from_line(at.theta))
         for at in (search.start, point)

@@ -17,15 +17,28 @@ class Newton:
         and below 1e-4 of them. The test does not depend on units.
     max_passes
         The most passes over the data that any one method may make on its way to a root.
+    patient
+        Whether to try the other methods when the first one diverges or meets a singular bread.
+        Beyond 20,000 rows, and in bootstrap or simulation replicates, they are never tried then.
     """
 
     tol: float = 1e-9
     max_passes: int = 3000
+    patient: bool = True
 
     def __post_init__(self) -> None:
         if not isinstance(self.tol, float | int) or not 0 < self.tol < 1:
             raise OptionError(f"tol must lie between 0 and 1, not {self.tol!r}.")
         check_count("max_passes", self.max_passes)
+
+
+@dataclass(frozen=True)
+class NoSolve:
+    """Take ``init`` as the estimate, and compute the covariance there.
+
+    Use it for estimates that come from elsewhere. If ``init`` is no root, a warning says so, and
+    so does the table.
+    """
 
 
 @dataclass(frozen=True)
@@ -69,3 +82,6 @@ class Optax:
             check_count("batch_size", self.batch_size)
         if not isinstance(self.newton, Newton):
             raise OptionError(f"newton must be a mest.Newton, not {self.newton!r:.60}.")
+
+
+Solver = Newton | Optax | NoSolve

@@ -29,7 +29,7 @@ def sandwich(inverse: np.ndarray, meat: np.ndarray) -> np.ndarray:
     return (product + np.swapaxes(product, -1, -2)) / 2
 
 
-def settle(system: System, point: Point, take_step: bool = True) -> Root:
+def settle(system: System, point: Point, take_step: bool = True, refine: bool = True) -> Root:
     """Return the root at `point`.
 
     Summing an ill-conditioned bread rounds away its weak directions, as normal equations do.
@@ -38,7 +38,7 @@ def settle(system: System, point: Point, take_step: bool = True) -> Root:
     """
     theta, inverse = point.theta + take_step * point.step, point.inverse
     covariance = sandwich(inverse, point.meat)
-    if point.condition > _PLAIN_CONDITION:
+    if refine and point.condition > _PLAIN_CONDITION:
         left, right = point.spectrum.factors(len(theta))
         turned = Point.at(system.rotated(left, theta, right), np.zeros(len(theta)))
         if turned.finite:

@@ -48,7 +48,9 @@ def find_root(
             if not Point.at(problem, theta).finite:
                 raise blew_up(history, terms)
         solver = solver.newton
-    search = _search(problem, theta, solver, patient=len(problem) <= _PATIENT_ROWS)
+    search = _search(
+        problem, theta, solver, patient=solver.patient and len(problem) <= _PATIENT_ROWS
+    )
     if search.root is None:
         raise explain(search, terms)
     point = search.root.point

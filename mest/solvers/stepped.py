@@ -54,6 +54,17 @@ def solve_stepped(
     return SteppedRoot(root, smoothable.with_tails(narrowest), slopes, caution)
 
 
+def smoothed_at(
+    system: System, jumps: Jumps, theta: np.ndarray, terms: Terms
+) -> tuple[System, str | None]:
+    """Return the system whose bread is the kernel estimate at `theta`, and any caution on ties."""
+    smoothable = Smoothable(system, tuple(sorted(jumps.switches)))
+    windows, caution = _windows(
+        smoothable, theta, np.zeros(smoothable.size), terms.named(jumps.parameters)
+    )
+    return smoothable.straight(*windows.T), caution
+
+
 def _sharpen(
     smoothable: Smoothable, start: np.ndarray, solver: Newton | Optax, terms: Terms
 ) -> tuple[np.ndarray, Point]:
@@ -110,10 +121,7 @@ def _windows(
 ) -> tuple[np.ndarray, str | None]:
     """Return the ends of each margin's kernel, and a caution if many rows tie at a step."""
     sample = smoothable.system.sample
-    weights, freq = (
-        np.ones(len(sample)) if factor is None else sample.own(factor).astype(float)
-        for factor in (sample.weights, sample.freq)
-    )
+    weights, freq = sample.factor("weights"), sample.factor("freq")
     windows, caution = [], None
     for margins, blur in zip(smoothable.margins(theta).T, narrowest, strict=True):
         rows = np.isfinite(margins)

@@ -11,7 +11,9 @@ from mest.solvers.point import Problem
 
 
 @dataclass(frozen=True)
-class _View:
+class View:
+    """What every view takes from the problem within."""
+
     inner: Problem
 
     @property
@@ -37,7 +39,7 @@ class _View:
 
 
 @dataclass(frozen=True)
-class Part(_View):
+class Part(View):
     """Some of the equations in as many of the parameters, with the rest held as in `base`."""
 
     base: np.ndarray
@@ -58,7 +60,7 @@ class Part(_View):
 
 
 @dataclass(frozen=True)
-class Unbounded(_View):
+class Unbounded(View):
     """The problem with each bounded parameter mapped to the whole real line.
 
     psi follows the chain rule of a gradient, so that one that is a gradient stays one.
@@ -78,7 +80,7 @@ class Unbounded(_View):
 
 
 @dataclass(frozen=True)
-class Fenced(_View):
+class Fenced(View):
     """The problem on its natural scale, and undefined outside the bounds."""
 
     bounds: Bounds
