@@ -11,6 +11,7 @@ from benchmarks.timing import best_of, show, table
 from tests.models import logit, simulated
 
 REPS = 1000
+TRUTH = np.linspace(0.5, -0.5, 5)
 
 
 def covariances():
@@ -30,14 +31,16 @@ def covariances():
 
 
 def with_delicatessen(data):
-    estimator = MEstimator(lambda b: ee_regression(b, data["x"], data["y"], "logistic"), [0.0] * 5)
+    estimator = MEstimator(
+        lambda theta: ee_regression(theta, data["x"], data["y"], "logistic"), [0.0] * 5
+    )
     estimator.estimate()
     return estimator.theta
 
 
 def generate(rng):
     x = np.column_stack([np.ones(500), rng.normal(size=(500, 4))])
-    return {"x": x, "y": 1.0 * (rng.logistic(size=500) < x @ np.linspace(0.5, -0.5, 5))}
+    return {"x": x, "y": 1.0 * (rng.logistic(size=500) < x @ TRUTH)}
 
 
 def replicates():
@@ -56,7 +59,7 @@ def replicates():
         ("bootstrap", lambda: estimator(data).bootstrap(REPS, seed=1).replicates, resample),
         (
             "simulation",
-            lambda: mest.simulate(generate, estimator, np.zeros(5), REPS, seed=1).estimates,
+            lambda: mest.simulate(generate, estimator, TRUTH, REPS, seed=1).estimates,
             generate,
         ),
     ]:

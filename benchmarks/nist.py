@@ -2,6 +2,7 @@
 
 import warnings
 from collections import Counter
+from contextlib import redirect_stdout
 
 import jax
 import numpy as np
@@ -29,14 +30,14 @@ def scores(problem):
 
 def by_delicatessen(problem, start):
     psi = scores(problem)
-    estimator = MEstimator(lambda b: np.asarray(psi(np.asarray(b, float))), init=start)
+    estimator = MEstimator(lambda theta: np.asarray(psi(np.asarray(theta, float))), init=start)
     estimator.estimate()
     return estimator.theta
 
 
 def verdict(solver, name, problem, start):
     try:
-        with warnings.catch_warnings(action="ignore"):
+        with warnings.catch_warnings(action="ignore"), redirect_stdout(None):
             found = solver(problem, start)
     except (mest.MestError, RuntimeError, ValueError, np.linalg.LinAlgError):
         return VERDICTS[1]

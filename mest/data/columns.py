@@ -2,6 +2,7 @@
 
 import numbers
 from decimal import Decimal
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,12 @@ _ENCODE_TIMES = "Encode it as numbers first, such as days since a date of your c
 
 def library(value: Any) -> str:
     """Return which table library `value` comes from, without importing any, or ''."""
-    homes = {kind.__module__.partition(".")[0] for kind in type(value).__mro__}
+    return _home(type(value))  # type: ignore[arg-type]
+
+
+@cache
+def _home(cls: type) -> str:
+    homes = {kind.__module__.partition(".")[0] for kind in cls.__mro__}
     return next(iter(homes & {"pandas", "polars", "pyarrow"}), "")
 
 

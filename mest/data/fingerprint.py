@@ -1,5 +1,6 @@
 """A quick summary of columns, which shows both bad values and later changes."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -19,7 +20,7 @@ def fingerprint(columns: Sequence[np.ndarray], length: int) -> tuple[bytes, list
         for column in columns:
             part = column[start : start + _ROWS]
             sums = _weighted_sums(part)
-            suspect.append(not np.isfinite(sums).all())
+            suspect.append(not all(map(math.isfinite, sums.flat)))
             if suspect[-1]:
                 sums = _weighted_sums(np.where(np.isfinite(part), part, np.pi))
             digest += sums.tobytes()
@@ -31,5 +32,4 @@ def fingerprint(columns: Sequence[np.ndarray], length: int) -> tuple[bytes, list
 
 def _weighted_sums(part: np.ndarray) -> np.ndarray:
     # Unlike a BLAS product, einsum rounds the same way whatever threads are running.
-    with np.errstate(all="ignore"):
-        return np.einsum("i,i...->...", _FACTORS[: len(part)], part)
+    return np.einsum("i,i...->...", _FACTORS[: len(part)], part)

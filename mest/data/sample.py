@@ -1,11 +1,14 @@
 """The checked rows of one fit, served in chunks of fixed shape."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 import numpy as np
+
+_ONE = np.ones(1)
 
 
 class Chunk(NamedTuple):
@@ -109,7 +112,7 @@ def pack(samples: Sequence[Sample], size: int, block: int) -> tuple[Chunk, np.nd
         for buffer, column in zip(
             buffers, [*sample.columns, sample.weights, sample.freq], strict=True
         ):
-            _fill(buffer[start:stop], np.ones(1) if column is None else sample.own(column))
+            _fill(buffer[start:stop], _ONE if column is None else sample.own(column))
     return Chunk(buffers[:-2], buffers[-2], buffers[-1], edges[-1]), edges[:-1]
 
 
@@ -124,7 +127,7 @@ def _fill(buffer: np.ndarray, values: np.ndarray) -> None:
 
 def _aligned(shape: tuple[int, ...]) -> np.ndarray:
     """Return an empty array on a 64-byte boundary, which XLA reads without a copy."""
-    size = int(np.prod(shape))
+    size = math.prod(shape)
     memory = np.empty(size + 8)
     offset = -memory.ctypes.data % 64 // 8
     return memory[offset : offset + size].reshape(shape)

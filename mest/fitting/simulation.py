@@ -36,7 +36,8 @@ _Draw = np.ndarray | None
 class Estimator:
     """A fit that awaits its data: ``Estimator(mest.mle, logpdf, init, cov="model")(data)``.
 
-    `simulate` solves the replicates of one in batches, with the function traced once.
+    `simulate` solves the replicates of one in batches, with the function traced once. They start
+    from the estimates of the first.
     """
 
     def __init__(
@@ -167,7 +168,7 @@ def _in_batches(
             yield waiting[-1].sample
 
     estimates, errors, dfs, solved = [], [], [], []
-    for sample, root in roots_on(model, samples(), model.start, batched=True):
+    for sample, root in roots_on(model, samples(), solution.root.theta, batched=True):
         intake = waiting.popleft()
         solved.append(root is not None)
         if root is None:

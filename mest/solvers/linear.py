@@ -123,3 +123,7 @@ def is_positive_definite(matrix: np.ndarray) -> bool:
     except np.linalg.LinAlgError:
         return False
     return True
+
+
+def is_definite(matrix: np.ndarray) -> bool:
+    return is_positive_definite(matrix) or is_positive_definite(-matrix)

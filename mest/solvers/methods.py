@@ -73,10 +73,10 @@ def trust_region(factors: np.ndarray | None, evaluate: Evaluate, point: Point) -
 def _gain(factors: np.ndarray | None, point: Point, trial: Point) -> float:
     if factors is None:
         return trial.objective - point.objective
-    # The trapezoid rule with its end correction, which is exact for a quartic.
+    # The trapezoid rule and its end correction, less that correction again as a margin of error.
     move = trial.theta - point.theta
-    mean = (point.psi + trial.psi) / 2 + (trial.bread - point.bread) @ move / 12
-    return float(move @ (factors * mean))
+    correction = (factors * move) @ (trial.bread - point.bread) @ move / 12
+    return float((factors * move) @ (point.psi + trial.psi) / 2 + correction - abs(correction))
 
 
 def _within(radius: float, slopes: np.ndarray, curvatures: np.ndarray) -> np.ndarray:

@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 
 from mest.solvers.attempt import Attempt
 from mest.solvers.convergence import NEAR, Outcome, nudged, tolerance
-from mest.solvers.linear import is_positive_definite, scaled_eigen
+from mest.solvers.linear import is_definite, is_positive_definite, scaled_eigen
 from mest.solvers.methods import continuation, damped_newton, trust_region
 from mest.solvers.options import Newton
 from mest.solvers.point import Method, Point, Problem
@@ -16,7 +16,7 @@ from mest.solvers.structure import flow, is_saddle, stages
 from mest.solvers.views import Part
 
 # Every method gets this many passes before any gets more.
-_NEWTON_PASSES, _FIRST_PASSES = 120, 300
+_QUICK_PASSES, _NEWTON_PASSES, _FIRST_PASSES = 12, 120, 400
 
 
 @dataclass
@@ -45,7 +45,7 @@ class Search:
                     self.root = attempt
                     return self
                 self.saddle = self.saddle or attempt
-            elif len(self.attempts) == 1 and self._is_hopeless(attempt):
+            elif len(self.attempts) == 1 and self._is_hopeless(attempt, passes):
                 break
         if not self.problem.has_objective:
             self.root = self.saddle
@@ -65,7 +65,9 @@ class Search:
         linear = moved and np.array_equal(self.start.bread, attempt.point.bread)
         return not linear and is_saddle(self.start, attempt.point)
 
-    def _is_hopeless(self, attempt: Attempt) -> bool:
+    def _is_hopeless(self, attempt: Attempt, passes: int) -> bool:
+        if attempt.outcome is None and passes == _QUICK_PASSES:
+            return False
         singular = attempt.outcome is Outcome.SINGULAR
         # Linear equations with collinear columns are singular everywhere, and solved at once.
         if singular and self.start.singular and self.start.bread.any() and attempt.passes < 4:
@@ -100,24 +102,37 @@ class Search:
                 if attempt.outcome is Outcome.ROOT and moved and (higher := _escape(attempt)):
                     attempt = self._attempt("trust region", methods[0][1], higher)
                     yield attempt, _FIRST_PASSES
+        yield self._attempt("Newton", damped_newton, start), _NEWTON_PASSES
 
     def _root_searches(self, by_stages: bool) -> Iterator[tuple[Attempt, int]]:
-        start = self.start
+        start, gradient_first = self.start, False
         if start.finite:
-            yield self._attempt("Newton", damped_newton, start), _NEWTON_PASSES
+            newton = self._attempt("Newton", damped_newton, start)
+            yield newton, _QUICK_PASSES
+            # Newton's method heads for any stationary point, so a bent gradient goes elsewhere.
+            gradient_first = not is_definite(start.bread) and self._flow[2] and not start.singular
+            if gradient_first:
+                yield from self._flows()
+            yield newton, _NEWTON_PASSES
         staged = self._solve_stages() if by_stages else None
         if staged is not None and staged.finite:
             yield self._attempt("Newton, stage by stage", damped_newton, staged), _NEWTON_PASSES
-        if not start.finite:
-            return
-        beside = Point.at(self.problem, nudged(start.theta, 0.01))
-        order, factors, is_gradient = flow(start, beside if beside.finite else start)
+        if start.finite and not gradient_first:
+            yield from self._flows()
+
+    @cached_property
+    def _flow(self) -> tuple[np.ndarray, np.ndarray, bool]:
+        beside = Point.at(self.problem, nudged(self.start.theta, 0.01))
+        return flow(self.start, beside if beside.finite else self.start)
+
+    def _flows(self) -> Iterator[tuple[Attempt, int]]:
+        order, factors, is_gradient = self._flow
         for signed in (factors, -factors):
             method: Method = partial(continuation, order, signed)
-            yield self._attempt("continuation", method, start), _FIRST_PASSES
+            yield self._attempt("continuation", method, self.start), _FIRST_PASSES
             if is_gradient and (order == np.arange(len(order))).all():
                 method = partial(trust_region, signed)
-                yield self._attempt("trust region", method, start), _FIRST_PASSES
+                yield self._attempt("trust region", method, self.start), _FIRST_PASSES
 
     def _solve_stages(self) -> Point | None:
         theta = self.start.theta

@@ -3,7 +3,7 @@
 import numpy as np
 
 from mest.solvers.convergence import nudged
-from mest.solvers.linear import is_positive_definite, pairing, symmetrising_factors
+from mest.solvers.linear import is_definite, is_positive_definite, pairing, symmetrising_factors
 from mest.solvers.point import Point, Problem
 
 
@@ -28,7 +28,7 @@ def gradient_factors(bread: np.ndarray, *others: np.ndarray) -> np.ndarray | Non
 
 def is_saddle(start: Point, root: Point) -> bool:
     """Return whether `root` is a saddle of a function of which psi is the gradient."""
-    if is_positive_definite(root.bread) or is_positive_definite(-root.bread):
+    if is_definite(root.bread):
         return False
     factors = gradient_factors(root.bread, *[start.bread] * start.finite)
     return factors is not None and not is_positive_definite(factors[:, None] * root.bread)
@@ -36,7 +36,8 @@ def is_saddle(start: Point, root: Point) -> bool:
 
 def flow(start: Point, other: Point) -> tuple[np.ndarray, np.ndarray, bool]:
     """Return an order and factors for the equations, and whether psi is then a gradient."""
-    for order in (np.arange(len(start.theta)), pairing(start.bread)):
+    for arrange in (lambda bread: np.arange(len(bread)), pairing):
+        order = arrange(start.bread)
         factors = gradient_factors(start.bread[order], other.bread[order])
         if factors is not None:
             return order, factors, True

@@ -1,0 +1,65 @@
+"""The layers, the import, and every example in the docs."""
+
+import ast
+import re
+import runpy
+import subprocess
+import sys
+from pathlib import Path
+
+import matplotlib
+import pytest
+
+matplotlib.use("agg")
+ROOT = Path(__file__).parents[1]
+LAYERS = [
+    *("errors", "progress", "threads", "plotting", "model", "data", "engine", "solvers"),
+    *("covariance", "inference", "fitting", "__init__"),
+]
+PAGES = {
+    page.name: blocks
+    for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+    if (blocks := re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL))
+}
+
+
+def test_a_module_imports_only_from_the_layers_above_it():
+    for path in ROOT.glob("mest/**/*.py"):
+        layer = LAYERS.index(path.relative_to(ROOT / "mest").parts[0].removesuffix(".py"))
+        for node in ast.walk(ast.parse(path.read_text())):
+            if isinstance(node, ast.ImportFrom) and node.module.split(".")[0] == "mest":
+                used = node.module.split(".")[1:2] or [alias.name for alias in node.names]
+                assert all(LAYERS.index(name) <= layer for name in used), (path, used)
+
+
+def test_slow_libraries_load_on_first_use():
+    script = "import sys, mest; print(*sys.modules)"
+    loaded = subprocess.run(
+        [sys.executable, "-c", script], capture_output=True, text=True, check=True
+    )
+    slow = {
+        "optax",
+        "pandas",
+        "narwhals",
+        "formulaic",
+        "matplotlib",
+        "tqdm",
+        "scipy.stats",
+        "scipy.optimize",
+    }
+    assert slow.isdisjoint(loaded.stdout.split())
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_the_examples_in_the_docs_run(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    names = {}
+    exec("\n".join(PAGES[page]), names)
+    assert "mest" in names
+
+
+@pytest.mark.parametrize("script", sorted(path.name for path in ROOT.glob("examples/*.py")))
+def test_the_example_scripts_print_a_table(script, capsys, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    runpy.run_path(str(ROOT / "examples" / script))
+    assert "lower 95%" in capsys.readouterr().out
