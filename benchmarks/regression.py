@@ -9,7 +9,6 @@ import numpy as np
 
 import mest
 from benchmarks.timing import best_of, show, table
-from mest.data import intake
 from mest.fitting import estimators, model, solution
 from tests.models import logit, poisson, simulated
 
@@ -87,7 +86,7 @@ def cost_of_checks():
 
         return run
 
-    model.take_in, model.check_indices = timed(intake.take_in), timed(model.check_indices)
+    model.take_in, model.check_indices = timed(model.take_in), timed(model.check_indices)
     estimators.cautions, solution.find_jumps = (
         timed(estimators.cautions),
         timed(solution.find_jumps),

@@ -1,6 +1,8 @@
 """M-estimation on JAX: any estimating function, with sandwich covariances."""
 
+import importlib
 import os
+from types import ModuleType
 
 import jax
 
@@ -8,6 +10,9 @@ from mest.covariance.cluster import Cluster
 from mest.covariance.expected import Expected
 from mest.covariance.hac import HAC
 from mest.covariance.survey import Survey
+from mest.data.features import Data, Feature
+from mest.data.formula import Formula
+from mest.equation import Equation, Stack, stack
 from mest.errors import (
     BoundaryError,
     ConvergenceError,
@@ -46,12 +51,16 @@ __all__ = [
     "BoundaryError",
     "Cluster",
     "ConvergenceError",
+    "Data",
     "DataError",
+    "Equation",
     "EquationError",
     "Estimates",
     "Estimator",
     "Expected",
+    "Feature",
     "Fit",
+    "Formula",
     "MestError",
     "MestWarning",
     "ModelCheck",
@@ -62,6 +71,7 @@ __all__ = [
     "Profile",
     "Simulation",
     "SingularError",
+    "Stack",
     "Survey",
     "Test",
     "bucher",
@@ -74,6 +84,14 @@ __all__ = [
     "mle",
     "positive",
     "simulate",
+    "stack",
     "take",
     "within",
 ]
+
+
+def __getattr__(name: str) -> ModuleType:
+    """Load ``mest.equations`` and ``mest.maic`` on first use."""
+    if name in ("equations", "maic"):
+        return importlib.import_module(f"mest.{name}")
+    raise AttributeError(f"module 'mest' has no attribute {name!r}")

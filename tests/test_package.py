@@ -13,8 +13,18 @@ import pytest
 matplotlib.use("agg")
 ROOT = Path(__file__).parents[1]
 LAYERS = [
-    *("errors", "progress", "threads", "plotting", "model", "data", "engine", "solvers"),
-    *("covariance", "inference", "fitting", "__init__"),
+    *(
+        "errors",
+        "progress",
+        "threads",
+        "plotting",
+        "model",
+        "data",
+        "equation",
+        "engine",
+        "solvers",
+    ),
+    *("covariance", "inference", "fitting", "equations", "maic", "__init__"),
 ]
 PAGES = {
     page.name: blocks

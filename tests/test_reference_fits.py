@@ -91,4 +91,4 @@ def test_quantile_regression_reaches_the_exact_vertex(k, tau):
     fits = mest.fit(psi, data, [0, 0]), mest.minimize(loss, data, [0, 0])
     for fit in fits:
         assert_allclose(fit.vector, case["estimate"][2 * k : 2 * k + 2], rtol=case["rtol"])
-    assert_allclose(fits[0].se, fits[1].se, rtol=0.1)
+    assert_allclose(fits[0].se, fits[1].se, rtol=1e-4)

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, ClassVar
 
 import numpy as np
@@ -10,6 +11,8 @@ import numpy as np
 from mest.covariance.rows import Rows
 from mest.errors import OptionError
 from mest.solvers.root import Root, sandwich
+
+MOST_IN_FULL = 10_000
 
 
 @dataclass(frozen=True)
@@ -26,6 +29,9 @@ class Covariance:
         Figures that it chose or counted, such as a bandwidth.
     df_of
         Where `df` differs between estimates, gives it for any linear functions of them.
+    loadings
+        If given, the estimates are these linear functions of others, whose covariance is `matrix`.
+        Then a million predictions need no million-square matrix.
     """
 
     matrix: np.ndarray
@@ -35,23 +41,35 @@ class Covariance:
     details: Mapping[str, Any] = field(default_factory=dict)
     warnings: tuple[str, ...] = ()
     df_of: Callable[[np.ndarray], np.ndarray] | None = None
+    loadings: np.ndarray | None = None
+
+    @cached_property
+    def variances(self) -> np.ndarray:
+        if self.loadings is None:
+            return np.diag(self.matrix)
+        return (self.loadings @ self.matrix * self.loadings).sum(axis=1)
+
+    @cached_property
+    def full(self) -> np.ndarray:
+        if self.loadings is not None and len(self.loadings) > MOST_IN_FULL:
+            raise OptionError(f"a full covariance is formed for up to {MOST_IN_FULL:,} estimates.")
+        return self.matrix if self.loadings is None else sandwich(self.loadings, self.matrix)
 
     def of(self, jacobian: np.ndarray) -> "Covariance":
         """Return the covariance of the linear functions in the rows of `jacobian`."""
-        matrix, df, df_of = sandwich(jacobian, self.matrix), self.df, self.df_of
-        if (np.diag(matrix) < -1e-10 * jacobian**2 @ np.abs(np.diag(self.matrix))).any():
+        loadings = jacobian if self.loadings is None else jacobian @ self.loadings
+        mapped, df = replace(self, loadings=loadings), self.df
+        if (mapped.variances < -1e-10 * loadings**2 @ np.abs(np.diag(self.matrix))).any():
             raise OptionError(
                 f"the covariance ({self.label}) is not positive semi-definite, and gives this "
                 "function a negative variance. Use one-way clusters or the Bartlett kernel."
             )
-        if df_of is not None:
-            return replace(
-                self, matrix=matrix, df=df_of(jacobian), df_of=lambda j: df_of(j @ jacobian)
-            )
-        if isinstance(df, np.ndarray):
+        if self.df_of is not None:
+            df = self.df_of(loadings)
+        elif isinstance(df, np.ndarray):
             # With the data gone, the least df of the estimates involved is the cautious choice.
             df = np.where(jacobian != 0, df, df.max()).min(axis=1)
-        return replace(self, matrix=matrix, df=df)
+        return replace(mapped, df=df)
 
 
 @dataclass(frozen=True)
@@ -63,13 +81,16 @@ class Ingredients:
     not_likelihood
         Why the fit's objective is no log-likelihood, or empty if it is one.
     own
-        Covariances that the estimator itself supplies, as (matrix, label) by name.
+        Covariances that the estimator itself supplies, as (matrix, label, df) by name.
+    dispersion
+        If the objective is a log-likelihood but for a dispersion, its estimate.
     """
 
     root: Root
     nobs: int
     not_likelihood: str
-    own: Mapping[str, tuple[np.ndarray, str]] = field(default_factory=dict)
+    own: Mapping[str, tuple[np.ndarray, str, float]] = field(default_factory=dict)
+    dispersion: float | None = None
 
 
 class CovarianceKind(ABC):

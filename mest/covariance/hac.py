@@ -192,7 +192,11 @@ def _informative(rows: Rows) -> np.ndarray:
     flags = np.diag(root.meat) > 1e-20 * (
         np.abs(root.bread) @ np.abs(np.resize(root.theta, len(root.bread)))
     ) ** 2 / len(rows.sample)
-    if len(root.theta) == len(flags) and not rows.slopes.program.cut.is_plain:
+    if (
+        len(root.theta) == len(flags)
+        and rows.slopes.is_rowwise
+        and not rows.slopes.program.cut.is_plain
+    ):
         gradients = rows.slopes.spread(256).map_rows(row_factors, root.theta)[1]
         slopes = flags & (gradients != gradients[0]).any(axis=(0, 1))
         return slopes if slopes.any() else flags

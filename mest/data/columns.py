@@ -126,3 +126,21 @@ def _objects_as_floats(values: np.ndarray, label: str) -> np.ndarray:
             row = position * len(values) // values.size
             raise DataError(f"{label} holds {kind} ({value!r} in row {row}). {advice}")
     return floats.reshape(values.shape)
+
+
+def is_numeric(column: Any) -> bool:
+    """Return whether `numeric` takes this column, as opposed to one of labels or dates."""
+    try:
+        numeric(column, "")
+    except DataError:
+        return False
+    return True
+
+
+def levels_of(column: Any) -> list[Any] | None:
+    """Return the levels of a categorical column whose order the user set, or else None."""
+    if library(column) == "pandas" and column.dtype == "category":
+        return list(column.dtype.categories)
+    if library(column) == "polars" and str(column.dtype).startswith("Enum"):
+        return list(column.dtype.categories)
+    return None

@@ -1,4 +1,4 @@
-"""Deciding which rows of the data count, and refusing values that cannot."""
+"""The sample that a traced function reads, and proof that it has not changed since."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -6,21 +6,25 @@ from typing import Any
 
 import numpy as np
 
-from mest.data.columns import numeric
 from mest.data.fingerprint import fingerprint
-from mest.data.labels import Labels
 from mest.data.sample import Sample
+from mest.data.screen import Screen, read_factor
 from mest.data.source import Source
-from mest.errors import DataError, counted
+from mest.errors import DataError
 
 
 @dataclass(frozen=True)
 class Intake:
-    """A sample, where it came from, and how many rows were `dropped` as missing."""
+    """A sample, where it came from, and how many rows were `dropped` as missing.
+
+    `used` has the positions of the sample's columns in `source`. `watched` has those of the
+    user's own columns that the `digest` covers.
+    """
 
     source: Source
     sample: Sample
     used: Sequence[int]
+    watched: Sequence[int]
     weighting: Mapping[str, Any]
     dropped: int
     digest: bytes
@@ -36,11 +40,12 @@ class Intake:
 
     def reread(self) -> Source:
         """Return the data as they are now, having checked that what was fitted is unchanged."""
-        held = [*self.sample.columns, *(getattr(self.sample, option) for option in self.weighting)]
+        held = [self.source.column(position) for position in self.watched]
+        held += [getattr(self.sample, option) for option in self.weighting]
         try:
             source = Source(self.source.data)
-            now = source.columns(source.positions_like(self.source, self.used))
-            now += [_factor(source, *option)[0] for option in self.weighting.items()]
+            now = source.columns(source.positions_like(self.source, self.watched))
+            now += [read_factor(source, *option)[0] for option in self.weighting.items()]
         except DataError:
             now = None
         # A table can swap a column for a new one, and leave the array held here as it was.
@@ -59,98 +64,28 @@ def _same_memory(first: np.ndarray, second: np.ndarray) -> bool:
 
 
 def take_in(
-    source: Source,
-    used: Sequence[int],
-    weights: Any = None,
-    freq: Any = None,
-    missing: str = "raise",
-    elements_read: Callable[[int], np.ndarray] | None = None,
-    labels: Sequence[tuple[str, Any]] = (),
+    source: Source, screen: Screen, used: Sequence[int], elements_read: Callable[[int], np.ndarray]
 ) -> Intake:
     """Return the rows of `source` that count, with the columns at the positions in `used`.
 
-    ``elements_read(k)`` flags the parts of a row of column ``used[k]`` that are read. `labels`
-    pairs the name of an option with a column of labels, such as clusters, that must be complete.
+    ``elements_read(k)`` flags the parts of a row of column ``used[k]`` that are read.
     """
     columns = source.columns(used)
-    weighting = {k: v for k, v in (("weights", weights), ("freq", freq)) if v is not None}
-    factors = {option: _factor(source, option, given) for option, given in weighting.items()}
-    if not len(source):
-        raise DataError("the data have no rows.")
-    digest, suspects = fingerprint([*columns, *(f[0] for f in factors.values())], len(source))
-
-    screen = _Screen(source, missing)
-    for option, (values, label) in factors.items():
-        screen.factor(values, label, whole=option == "freq")
-    for values, label in factors.values():
-        screen.gaps(np.isnan(values), label, allowed=False)
-    for option, given in labels:
-        found = Labels.read(*source.per_row(given, option))
-        screen.gaps(found.missing, found.name, allowed=False)
+    # Derived columns are private copies, and were checked as they were made.
+    watched = list(dict.fromkeys([*(k for k in used if k < source.own_columns), *source.consulted]))
+    digest, suspects = fingerprint(
+        [*source.columns(watched), *screen.factors.values()], len(source)
+    )
+    flagged = {position for position, suspect in zip(watched, suspects, strict=False) if suspect}
     suspect = [
-        (columns[k], elements_read(k) if elements_read else True, source.labels[used[k]])
-        for k in range(len(used))
-        if suspects[k]
+        (columns[k], elements_read(k), source.labels[position])
+        for k, position in enumerate(used)
+        if position in flagged
     ]
     for values, read, label in suspect:
-        screen.gaps(np.isnan(values) & read, label, allowed=missing == "allow")
-    for values, read, label in suspect if missing != "allow" else ():
-        screen.refuse(np.isinf(values) & read, label, "infinite value", "Values must be finite.")
-
-    counts = {option: values for option, (values, _) in factors.items()}
-    sample = Sample(columns, len(source), counts.get("weights"), counts.get("freq"), screen.kept())
-    return Intake(source, sample, used, weighting, screen.dropped, digest)
-
-
-def _factor(source: Source, option: str, given: Any) -> tuple[np.ndarray, str]:
-    column, label = source.per_row(given, option)
-    values = numeric(column, label)
-    if values.size != len(values):
-        raise DataError(f"{label} must have one number for each row, not shape {values.shape}.")
-    return values.reshape(-1), label
-
-
-class _Screen:
-    """Tracks the rows still present while each column is looked over."""
-
-    def __init__(self, source: Source, missing: str) -> None:
-        self.source, self.missing = source, missing
-        self.present = np.ones(len(source), bool)
-        self.dropped = 0
-
-    def _rows(self, flags: np.ndarray) -> np.ndarray:
-        return flags.any(axis=tuple(range(1, flags.ndim))) & self.present
-
-    def refuse(self, flags: np.ndarray, label: str, noun: str, advice: str) -> None:
-        rows = self._rows(flags)
-        if rows.any():
-            first = int(rows.argmax())
-            where = self.source.describe_row(first)
-            if flags[first].size > 1:
-                where += f", at position {flags[first].argmax()} of the row"
-            count = counted(int(flags[rows].sum()), noun)
-            raise DataError(f"{label} has {count}, first in {where}. {advice}")
-
-    def gaps(self, flags: np.ndarray, label: str, allowed: bool) -> None:
-        if self.missing == "drop":
-            rows = self._rows(flags)
-            self.dropped += int(rows.sum())
-            self.present &= ~rows
-            if not self.present.any():
-                raise DataError(f"no row is left once those that lack {label} are dropped.")
-        elif not allowed:
-            advice = 'Fill them in, or pass missing="drop" to leave those rows out.'
-            self.refuse(flags, label, "missing value", advice)
-
-    def factor(self, values: np.ndarray, label: str, whole: bool) -> None:
-        self.refuse(values < 0, label, "negative value", "They must be zero or more.")
-        self.refuse(np.isinf(values), label, "infinite value", "They must be finite.")
-        if whole:
-            advice = "freq counts repeated rows; pass sampling weights as weights."
-            self.refuse(values % 1 > 0, label, "fractional value", advice)
-        self.present &= values != 0
-        if not self.present.any():
-            raise DataError(f"{label} is zero in every row, from row 0 on: nothing is left to fit.")
-
-    def kept(self) -> np.ndarray | None:
-        return None if self.present.all() else np.flatnonzero(self.present)
+        screen.gaps(np.isnan(values) & read, label, allowed=screen.missing == "allow")
+    for values, read, label in suspect if screen.missing != "allow" else ():
+        screen.infinities(np.isinf(values) & read, label)
+    factors = screen.factors.get("weights"), screen.factors.get("freq")
+    sample = Sample(columns, len(source), *factors, screen.kept())
+    return Intake(source, sample, used, watched, screen.weighting, screen.dropped, digest)

@@ -23,6 +23,10 @@ class Source:
         How messages refer to each column.
     row_shapes
         The shape of one row of each column.
+    named
+        The position of each column that has a name at the top level.
+    own_columns
+        How many columns are the user's. The `keeper` derives any others from those `consulted`.
     """
 
     def __init__(self, data: Any) -> None:
@@ -31,14 +35,35 @@ class Source:
         self.row_shapes: list[tuple[int, ...]] = []
         self._fetchers: list[Callable[[], Any]] = []
         self._converted: dict[int, np.ndarray] = {}
-        self._named: dict[Any, int] = {}
-        self._checks: list[Callable[[Any], None]] = []
+        self.named: dict[Any, int] = {}
+        self._keepers: list[_Columns] = []
+        self.keeper: Any = None
+        self.consulted: list[int] = []
         self._anchor: tuple[str, int] | None = None
         self._index: tuple[str, Any] | None = None
         names = column_names(data)
         self._build = self._add(data, "data") if names is None else self._add_table(names)
         if not self.labels:
             raise DataError("the data have no columns.")
+        self.own_columns = len(self.labels)
+
+    def check(self, key: Any, named: Mapping[Any, int] | None = None) -> tuple[int, ...]:
+        """Refuse a named column that is not numeric, and return the shape of one row of it."""
+        position = (self.named if named is None else named).get(key)
+        if position is None:
+            return ()
+        if self.column(position).shape[1:] != self.row_shapes[position]:
+            raise DataError(f"column {key!r} holds several values in each row. Split it up.")
+        return self.row_shapes[position]
+
+    def consult(self, position: int) -> np.ndarray:
+        """Return a column that something is to be derived from."""
+        self.consulted.append(position)
+        return self.columns([position])[0]
+
+    def add_derived(self, column: np.ndarray, label: str) -> int:
+        self._register(lambda: column, label, column.shape[1:])
+        return len(self.labels) - 1
 
     def row(self, values: Sequence[Any]) -> Any:
         """Return one value for each column, arranged like the data."""
@@ -67,21 +92,26 @@ class Source:
 
     def per_row(self, given: Any, option: str) -> tuple[Any, str]:
         """Return the unconverted column that an option names or holds, and its label."""
-        if isinstance(given, str | int) or (isinstance(given, tuple) and given in self._named):
-            if given not in self._named:
-                hint = nearest(given, self._named) if self._named else "Pass an array instead."
+        if isinstance(given, str | int) or (isinstance(given, tuple) and given in self.named):
+            if given not in self.named:
+                hint = nearest(given, self.named) if self.named else "Pass an array instead."
                 raise DataError(f"{option}={given!r} is not a column of the data. {hint}")
-            column, label = self._fetchers[self._named[given]](), f"{option} ({given!r})"
+            column, label = self._fetchers[self.named[given]](), f"{option} ({given!r})"
         else:
             column, label = given, option
         self._line_up(column, label)
         return column, label
 
     def __len__(self) -> int:
-        if self._anchor:
-            return self._anchor[1]
-        shaped = (fetch() for fetch in self._fetchers)
-        return next((len(column) for column in shaped if _row_shape(column, "") is not None), 0)
+        if self._anchor is None:
+            # Before any column is read, go by the length that most of them have.
+            columns = zip(self.labels, (fetch() for fetch in self._fetchers), strict=True)
+            lengths = {label: len(c) for label, c in columns if _row_shape(c, label) is not None}
+            usual = Counter(lengths.values()).most_common(1)
+            self._anchor = next(
+                (pair for pair in lengths.items() if pair[1] == usual[0][0]), ("", 0)
+            )
+        return self._anchor[1]
 
     def describe_row(self, row: int) -> str:
         """Return ``row 7``, with the pandas label where that is not the position."""
@@ -123,14 +153,14 @@ class Source:
                     raise DataError(f"the table has {count} columns named {name!r}. Keep one.")
                 return table[name]
 
-            self._named[name] = len(self.labels)
+            self.named[name] = len(self.labels)
             builders[name] = self._register(fetch, f"column {name!r}", ())
-        return self._row_builder(builders, self._named)
+        return self._row_builder(builders, self.named)
 
     def _add(self, data: Any, label: str) -> _Builder:
         top = label == "data"
         if isinstance(data, Mapping):
-            builders, named = {}, self._named if top else {}
+            builders, named = {}, self.named if top else {}
             for key, value in data.items():
                 if not isinstance(value, Mapping | tuple):
                     named[key] = len(self.labels)
@@ -153,14 +183,26 @@ class Source:
         return builder
 
     def _row_builder(self, builders: dict[Any, _Builder], named: dict[Any, int]) -> _Builder:
-        def check(key: Any) -> None:
-            if key in named and self.column(named[key]).shape[1:] != self.row_shapes[named[key]]:
-                raise DataError(f"column {key!r} holds several values in each row. Split it up.")
+        inner = _Columns(self, named)
+        self._keepers.append(inner)
 
-        self._checks.append(check)
-        return lambda values: Row(
-            ((key, build(values)) for key, build in builders.items()), weakref.ref(check)
-        )
+        def build(values: Iterator[Any]) -> Row:
+            items = [(key, part(values)) for key, part in builders.items()]
+            if named is self.named and self.keeper is not None:
+                return Row(items, weakref.ref(self.keeper), list(values))
+            return Row(items, weakref.ref(inner))
+
+        return build
+
+
+class _Columns:
+    """The named columns of one dict in the data, for a row to check as they are read."""
+
+    def __init__(self, source: Source, named: dict[Any, int]) -> None:
+        self.source, self.named = source, named
+
+    def check(self, key: Any) -> tuple[int, ...]:
+        return self.source.check(key, self.named)
 
 
 def _row_shape(column: Any, label: str) -> tuple[int, ...] | None:

@@ -92,6 +92,8 @@ def check_indices(
 def elements_read(captured: Captured, column: int) -> np.ndarray:
     """Return which elements of a row of a matrix the traced function takes."""
     graph = captured.graph
+    if column >= len(graph.inputs.row):
+        return np.array(True)
     value, ops = graph.inputs.row[column], graph.needed(graph.outputs)
     shape, varying = graph.types[value].shape, graph.moving | graph.rowwise
     readers = [op for op in ops if value in op.inputs]

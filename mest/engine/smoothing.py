@@ -1,6 +1,6 @@
 """psi with its steps replaced by ramps of a chosen width."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -88,7 +88,7 @@ def _margins(program: Program, chosen: tuple[int, ...], inputs: Inputs) -> list[
 def _relaxed(program: Program, chosen: Sequence[int], ramp: Any) -> Graph:
     """Return the graph with ``ramp(margin, span)``, from 0 to 1, in place of each switch."""
     graph, start = program.graph, 0
-    ramps = {}
+    ramps: dict[Op, Op] = {}
     for switch in (switches(program)[k] for k in chosen):
         span = slice(start, start := start + graph.size(switch.op.outputs[0]))
         operands = tuple(value for value in switch[1:] if value is not None)
@@ -99,11 +99,20 @@ def _relaxed(program: Program, chosen: Sequence[int], ramp: Any) -> Graph:
     soft: set[int] = set()
     ops = []
     for op in graph.needed(graph.outputs[:1]):
-        if op in ramps or not soft.isdisjoint(op.inputs):
+        if op.name == "div" and _counts_ties(graph, op.inputs[1], ramps):
+            op = replace(op, apply=lambda share, _: [share])
+        elif op in ramps or not soft.isdisjoint(op.inputs):
             op = ramps.get(op) or replace(op, apply=_relax(op, soft))
             soft.update(value for value in op.outputs if not graph.is_float(value))
         ops.append(op)
     return replace(graph, ops=ops)
+
+
+def _counts_ties(graph: Graph, value: int, ramps: Mapping[Op, Op]) -> bool:
+    """The derivative of max(a, b) is halved at a tie. Smoothing that too would bend the ramp."""
+    choice = graph.makers.get(value)
+    test = graph.makers.get(choice.inputs[0]) if choice and choice.name == "select_n" else None
+    return test is not None and test in ramps and test.name == "eq"
 
 
 def _ramp_switch(

@@ -134,7 +134,7 @@ def _probe(program: Program, inputs: Inputs) -> tuple[jax.Array, jax.Array]:
         across = jnp.abs(values[0] - values[1])
         along = jnp.abs(values[0] - values[2]) + jnp.abs(values[1] - values[3])
         jumps = (across > 2 * along) & (across > 1e-7 * jnp.abs(values).max(axis=0))
-        jumps &= margin(points[0]) * margin(points[1]) < 0
+        jumps &= (margin(points[0]) * margin(points[1]) < 0) & jnp.isfinite(values[:4]).all()
         return jumps, jumps.any() & (gradient != 0)
 
     return lax.map(cross, jnp.arange(sum(graph.size(s.op.outputs[0]) for s in chosen)))

@@ -3,16 +3,16 @@
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import jax
 import numpy as np
 
 from mest import progress
-from mest.data.sample import Chunk, Sample
+from mest.data.sample import Chunk, Sample, pack
 from mest.engine.graph import Inputs
 from mest.engine.jaxprs import float64
-from mest.engine.kernels import chunk_rows, chunk_totals
+from mest.engine.kernels import batch_totals, chunk_rows, chunk_totals
 from mest.engine.program import Program
 from mest.threads import in_order
 
@@ -41,6 +41,13 @@ class System:
     device: Any
     chunk_size: int | None = None
     _memory: dict[Any, Any] = field(default_factory=dict, init=False, compare=False, repr=False)
+
+    is_rowwise: ClassVar[bool] = True
+
+    @property
+    def rowwise(self) -> "System":
+        """The part that is a sum over rows."""
+        return self
 
     @property
     def has_objective(self) -> bool:
@@ -101,6 +108,29 @@ class System:
                 totals = uncut._pass(theta, full)
                 if np.isfinite(totals.bread).all():
                     self._memory["uncut"] = uncut
+        return totals
+
+    def batch(self, samples: Sequence[Sample]) -> Callable[[np.ndarray, np.ndarray], Totals]:
+        """Lay small samples end to end in one chunk, so that one call gives the totals of all.
+
+        The result takes the numbers of some samples and a theta for each, and stacks their totals.
+        """
+        size, block = self.shape
+        chunk, starts = pack(samples, size, block)
+        lengths = np.array([len(sample) for sample in samples], np.int32)
+
+        def filled(values: np.ndarray) -> np.ndarray:
+            return np.resize(values, (size // block, *values.shape[1:]))
+
+        def totals(which: np.ndarray, thetas: np.ndarray) -> Totals:
+            places = filled(starts[which]), filled(lengths[which]), np.int32(len(which))
+            with jax.enable_x64(True), jax.default_device(self.device):
+                parts = self.program.call(
+                    batch_totals, (block,), (self.device, size),
+                    filled(thetas), self.constants, chunk, places,
+                )  # fmt: skip
+            return Totals(*(np.asarray(part)[: len(which)] for part in parts))  # type: ignore[arg-type]
+
         return totals
 
     def map_rows(self, function: Callable[..., Any], theta: np.ndarray, *arguments: Any) -> Any:

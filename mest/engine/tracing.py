@@ -2,7 +2,7 @@
 
 import re
 import traceback
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from mest.data.row import Row
 from mest.data.source import Source
 from mest.engine.jaxprs import Captured, capture
 from mest.errors import EquationError, MestError, counted, listing, nearest
@@ -17,7 +18,7 @@ from mest.model.layout import Layout, Path, dotted
 from mest.model.parameters import Parameters
 
 # How each kind of function is called in messages, and its sign as an objective to maximise.
-SIGNS = {"psi": 0, "moments": 0, "logpdf": 1, "loss": -1}
+SIGNS = {"psi": 0, "moments": 0, "value": 0, "logpdf": 1, "loss": -1}
 
 _WHOLE_COLUMN = (
     " The data have {rows} rows, so it may have captured a whole column from outside. "
@@ -34,25 +35,57 @@ def trace(
 
     def flat(theta: jax.Array, columns: list[jax.Array]) -> list[jax.Array]:
         output = function(source.row(columns), parameters.theta(theta))
-        if kind == "psi":
-            return [_equations(output, parameters, len(source))]
-        values = numbers(output, kind)
-        if kind == "moments":
-            if values.size < len(parameters.free):
-                raise EquationError(
-                    f"there are {counted(values.size, 'moment')} for "
-                    f"{counted(len(parameters.free), 'parameter')}. GMM needs at least as many."
-                )
-            return [values]
-        if values.size != 1:
-            raise EquationError(
-                f"{kind} must return one number for a row, but returned {_found(output)}."
-                + _capture_hint(str(_found(output)), len(source))
-            )
-        return [values[0] if SIGNS[kind] > 0 else -values[0]]
+        return _outputs(output, kind, parameters, len(source))
 
     with explained(kind, parameters.layout, source):
         return capture(flat, len(parameters.free), source.row_shapes)
+
+
+def trace_total(
+    function: Callable[..., Any],
+    kind: str,
+    source: Source,
+    parameters: Parameters,
+    length: int,
+    own: Sequence[int],
+) -> Captured:
+    """Return the graph of ``function(data, theta, c)`` on `length` rows, for the `own` equations.
+
+    Its columns are those of `source`, then c, then the copies.
+    """
+
+    def flat(theta: jax.Array, columns: list[jax.Array]) -> list[jax.Array]:
+        data = source.row(columns[:-2])
+        data = data.counting(columns[-1]) if isinstance(data, Row) else data
+        (output,) = _outputs(
+            function(data, parameters.theta(theta), columns[-2]), kind, parameters, -1
+        )
+        return [output[np.array(own, int)] if kind == "psi" and len(own) < len(output) else output]
+
+    shapes = [(length, *shape) for shape in [*source.row_shapes, (), ()]]
+    with explained(kind, parameters.layout):
+        return capture(flat, len(parameters.free), shapes)
+
+
+def _outputs(output: Any, kind: str, parameters: Parameters, rows: int) -> list[jax.Array]:
+    if kind == "psi":
+        return [_equations(output, parameters, rows)]
+    values = numbers(output, kind)
+    if kind == "value":
+        return [values]
+    if kind == "moments":
+        if values.size < len(parameters.free):
+            raise EquationError(
+                f"there are {counted(values.size, 'moment')} for "
+                f"{counted(len(parameters.free), 'parameter')}. GMM needs at least as many."
+            )
+        return [values]
+    if values.size != 1:
+        raise EquationError(
+            f"{kind} must return one number for a row, but returned {_found(output)}."
+            + _capture_hint(str(_found(output)), rows)
+        )
+    return [values[0] if SIGNS[kind] > 0 else -values[0]]
 
 
 def _pieces(output: Any) -> Iterator[Any]:
@@ -130,7 +163,7 @@ def _capture_hint(text: str, rows: int) -> str:
 
 
 @contextmanager
-def explained(kind: str, layout: Layout, source: Source | None = None) -> Iterator[None]:
+def explained(kind: str, layout: Layout | None, source: Source | None = None) -> Iterator[None]:
     """Turn a failure to trace or differentiate the user's function into an `EquationError`."""
     try:
         with jax.enable_x64(True):
@@ -146,7 +179,7 @@ def explained(kind: str, layout: Layout, source: Source | None = None) -> Iterat
         ) from error
 
 
-def _advice(error: Exception, layout: Layout) -> str:
+def _advice(error: Exception, layout: Layout | None) -> str:
     if isinstance(error, jax.errors.TracerArrayConversionError):
         return (
             " Use jax.numpy and jax.scipy in place of NumPy and SciPy, and wrap a NumPy array "
@@ -158,7 +191,7 @@ def _advice(error: Exception, layout: Layout) -> str:
         )
     if isinstance(error, jax.errors.ConcretizationTypeError):
         return " Use jax.numpy in place of `math`, `float` and `int`."
-    if isinstance(error, KeyError) and error.args:
+    if isinstance(error, KeyError) and error.args and layout:
         keys = dict.fromkeys(key for leaf in layout.leaves for key in leaf.path)
         return f" If that is a parameter, init lacks it. {nearest(error.args[0], keys)}"
     if re.search("ndexer must have integer|must be integers|integer scalar", str(error)):

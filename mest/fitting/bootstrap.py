@@ -61,7 +61,7 @@ class Bootstrap(Estimates):
 
     def delta(self, g: Callable[[Any], Any]) -> "Bootstrap":
         """Return the bootstrap of ``g(theta)``, by applying `g` to each replicate."""
-        function, values, jacobian = linearise(g, self._parameters, self._covariance.matrix, "g")
+        function, values, jacobian = linearise(g, self._parameters, self._covariance, "g")
         replicates = np.array([function(theta)[0] for theta in self._record["replicates"]])
         if bad := int((~np.isfinite(replicates)).any(axis=1).sum()):
             raise EquationError(f"g is not finite in {counted(bad, 'replicate')}.")

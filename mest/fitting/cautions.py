@@ -35,7 +35,11 @@ def cautions(solution: Solution) -> list[str]:
             "it, as in a perfect fit, a constant outcome or a solution on a boundary. A standard "
             "error of zero there does not measure uncertainty."
         )
-    if not certain.all() and _has_unexplained_constraint(solution, certain):
+    if (
+        solution.scores.is_rowwise
+        and not certain.all()
+        and _has_unexplained_constraint(solution, certain)
+    ):
         found += _lone_rows(solution)
     return found
 

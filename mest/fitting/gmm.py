@@ -76,16 +76,18 @@ def gmm(
         g, _, slopes, _ = model.system.totals(theta)
         solution = _as_square_system(model, theta, slopes.T @ weight)
         efficient = invert(sandwich(slopes.T, invert(scatter(model.system, theta))[0]))
-        own = {"efficient": ((efficient[0] + efficient[0].T) / 2, "efficient GMM, (G' S^-1 G)^-1")}
+        own = {
+            "efficient": (
+                (efficient[0] + efficient[0].T) / 2,
+                "efficient GMM, (G' S^-1 G)^-1",
+                np.inf,
+            )
+        }
         test = Test.of("Hansen's J test", g @ weight @ g, len(g) - len(theta))
-        return conclude(
-            solution,
-            kind,
-            f"{'CUE' if method == 'cue' else method.capitalize()} GMM with {len(g)} moments",
-            _NOT_LIKELIHOOD,
-            own if efficient[1] < MOST_CONDITION else {},
-            None if method == "one-step" else test,
-        )
+        title = f"{'CUE' if method == 'cue' else method.capitalize()} GMM with {len(g)} moments"
+        own = own if efficient[1] < MOST_CONDITION else {}
+        ingredients = Ingredients(solution.root, model.system.nobs, _NOT_LIKELIHOOD, own)
+        return conclude(solution, kind, title, ingredients, None if method == "one-step" else test)
 
 
 class _Scatter:

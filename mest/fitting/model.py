@@ -8,23 +8,30 @@ from typing import Any
 import numpy as np
 
 from mest.covariance.base import CovarianceKind
+from mest.data.features import Derivations, RowsDropped
 from mest.data.intake import Intake, take_in
+from mest.data.screen import Screen
 from mest.data.source import Source
+from mest.engine.coupled import Coupled, Whole, padded_length
 from mest.engine.devices import pick_device
 from mest.engine.indexing import check_indices, elements_read
 from mest.engine.jaxprs import Captured
 from mest.engine.program import program_for
 from mest.engine.system import System
-from mest.engine.tracing import SIGNS, explained, trace
-from mest.errors import DataError, counted
+from mest.engine.tracing import SIGNS, explained, trace, trace_total
+from mest.errors import DataError, EquationError, counted
+from mest.fitting.assembly import Assembly
 from mest.fitting.options import Settings
 from mest.model.parameters import Parameters, read_parameters
 from mest.solvers.diagnosis import Terms
 
+# A total holds all observations at once, repeats included.
+MOST_IN_A_TOTAL = 50_000_000
+
 
 @dataclass(frozen=True)
 class Model:
-    """`kind` is what the user wrote: "psi", "moments", "logpdf" or "loss"."""
+    """`kind` is what was traced: "psi", "moments", "logpdf" or "loss"."""
 
     kind: str
     parameters: Parameters
@@ -33,6 +40,8 @@ class Model:
     settings: Settings
     captured: Captured
     cov: CovarianceKind | None
+    derivations: Derivations
+    assembly: Assembly | None
 
     def check_size(self, count: int, noun: str) -> None:
         """Refuse data with no more observations than `count` parameters or moments."""
@@ -44,13 +53,22 @@ class Model:
 
     def take_in(self, data: Any, weighted: bool = True) -> Intake:
         """Return the rows that count in other data of the same form, for the same psi."""
-        source, first = Source(data), self.intake.source
-        used = source.positions_like(first, self.intake.used)
-        plain = Settings(missing=self.settings.missing)
-        settings, cov = (self.settings, self.cov) if weighted else (plain, None)
-        intake = _take_in(source, used, self.captured, settings, cov)
+        source = Source(data)
+        screen = _screen(source, self.settings, self.cov) if weighted else Screen(source)
+        fresh = Derivations(source, lambda: screen, self.derivations.states)
+        used = fresh.positions_like(self.derivations, self.intake.used)
+        intake = take_in(source, screen, used, partial(elements_read, self.captured))
         check_indices(self.system.on(intake.sample), self.start, intake.labels, intake.describe_row)
         return intake
+
+    def rebound(self, function: Callable[..., Any], theta: Parameters, data: Any = None) -> "Model":
+        """Bind a function of one row to `data`, or to these rows, with all that was learned."""
+        settings = Settings(device=self.settings.device, chunk_size=self.settings.chunk_size)
+        screen = self.derivations.screen if data is None else None
+        data = self.intake.source.data if data is None else data
+        return _bind(
+            function, "value", data, lambda _: theta, settings, None, self.derivations, screen
+        )
 
     @property
     def start(self) -> np.ndarray:
@@ -58,18 +76,22 @@ class Model:
 
     @cached_property
     def terms(self) -> Terms:
-        parameters = self.parameters
+        parameters, assembly = self.parameters, self.assembly
+        stacked = assembly is not None and len(assembly.blocks) > 1
         return Terms(
             parameters.free_names,
             parameters.bounds[parameters.free],
             lambda theta: parameters.layout.unflatten(parameters.complete(theta)),
             self.intake.describe_row,
             self.kind,
+            assembly.block_numbers(parameters.layout)[parameters.free]
+            if assembly and stacked
+            else None,
         )
 
 
 def bind(
-    function: Callable[..., Any],
+    function: Callable[..., Any] | Assembly,
     kind: str,
     data: Any,
     init: Any,
@@ -77,27 +99,133 @@ def bind(
     cov: CovarianceKind | None = None,
 ) -> Model:
     """Trace `function`, and check the columns that it and the covariance `cov` read."""
-    parameters, source = read_parameters(init, settings.fixed), Source(data)
-    captured = trace(function, kind, source, parameters)
-    intake = _take_in(source, captured.used, captured, settings, cov)
-    device = pick_device(settings.device)
+
+    def parameters(derivations: Derivations) -> Parameters:
+        if isinstance(function, Assembly):
+            with explained("init", None):
+                return read_parameters(function.init(derivations), settings.fixed, starts=init)
+        if init is None:
+            raise EquationError("init is needed: the starting values, shaped as theta should be.")
+        return read_parameters(init, settings.fixed)
+
+    return _bind(function, kind, data, parameters, settings, cov)
+
+
+def _bind(
+    function: Callable[..., Any] | Assembly,
+    kind: str,
+    data: Any,
+    parameters_of: Callable[[Derivations], Parameters],
+    settings: Settings,
+    cov: CovarianceKind | None,
+    earlier: Derivations | None = None,
+    screen: Screen | None = None,
+) -> Model:
+    # Levels, knots and starts must come from the rows that remain, so a drop starts this afresh.
+    while True:
+        source = Source(data)
+        make_screen = (
+            partial(_screen, source, settings, cov) if screen is None else partial(_same, screen)
+        )
+        derivations = Derivations(source, make_screen, earlier.states if earlier else {})
+        try:
+            parameters = parameters_of(derivations)
+            traces = _traces(function, kind, derivations, parameters)
+        except RowsDropped:
+            screen = derivations.screen
+            continue
+        used = [*traces[0].used, *(k for t in traces[1:] for k in t.used if k < len(source.labels))]
+        source.columns(used)
+        screen, dropped = derivations.screen, derivations.screen.dropped
+        intake = take_in(source, screen, used, partial(elements_read, traces[0]))
+        if screen.dropped == dropped or not derivations.in_use:
+            break
+    assembly = function if isinstance(function, Assembly) else None
     with explained(kind, parameters.layout):
-        program = program_for(captured, is_objective=SIGNS[kind] != 0)
-        system = System(program, captured.constants, intake.sample, device, settings.chunk_size)
-        model = Model(kind, parameters, intake, system, settings, captured, cov)
-        check_indices(system, model.start, intake.labels, intake.describe_row)
+        system = _system(traces, kind, intake, settings, parameters, assembly)
+        model = Model(
+            kind, parameters, intake, system, settings, traces[0], cov, derivations, assembly
+        )
+        check_indices(system.rowwise, model.start, intake.labels, intake.describe_row)
         # Compile here, so that what cannot be differentiated is explained like any other fault.
-        program.once(bind, lambda: system.spread(1).totals(model.start))
+        key = bind, getattr(system, "whole", None)
+        if kind != "value":
+            system.program.once(key, lambda: system.spread(1).totals(model.start).psi)
     return model
 
 
-def _take_in(
-    source: Source,
-    used: Sequence[int],
-    captured: Captured,
-    settings: Settings,
-    cov: CovarianceKind | None,
-) -> Intake:
+def _same(screen: Screen) -> Screen:
+    return screen
+
+
+def _screen(source: Source, settings: Settings, cov: CovarianceKind | None) -> Screen:
     labels = cov.label_columns(len(source)) if cov else []
-    read = partial(elements_read, captured)
-    return take_in(source, used, settings.weights, settings.freq, settings.missing, read, labels)
+    return Screen(
+        source, settings.missing, {"weights": settings.weights, "freq": settings.freq}, labels
+    )
+
+
+def _traces(
+    function: Callable[..., Any] | Assembly,
+    kind: str,
+    derivations: Derivations,
+    parameters: Parameters,
+) -> list[Captured]:
+    """Return the trace of the row-wise equations, and that of the totals if there are any."""
+    source = derivations.source
+    while True:
+        columns = len(source.labels)
+        if not isinstance(function, Assembly):
+            traces = [trace(function, kind, source, parameters)]
+        else:
+            traces = [trace(function.rowwise, kind, source, parameters)]
+            if function.has(total=True):
+                own = _total_equations(function, parameters)
+                traces.append(
+                    trace_total(
+                        function.total, kind, source, parameters, _length(derivations.screen), own
+                    )
+                )
+        if len(source.labels) == columns:
+            return traces
+
+
+def _length(screen: Screen) -> int:
+    freq = screen.factors.get("freq")
+    rows = max(
+        len(screen.present), 0 if freq is None else int(freq[screen.present].sum(dtype=float))
+    )
+    if rows > MOST_IN_A_TOTAL:
+        raise DataError(
+            f"a total that is not row-wise takes up to {MOST_IN_A_TOTAL:,} observations, not "
+            f"{rows:,}."
+        )
+    return padded_length(rows)
+
+
+def _total_equations(assembly: Assembly, parameters: Parameters) -> tuple[int, ...]:
+    totals = np.array([block.total for block in assembly.blocks.values()])
+    return tuple(
+        np.flatnonzero(totals[assembly.block_numbers(parameters.layout)[parameters.free]]).tolist()
+    )
+
+
+def _system(
+    traces: Sequence[Captured],
+    kind: str,
+    intake: Intake,
+    settings: Settings,
+    parameters: Parameters,
+    assembly: Assembly | None,
+) -> System:
+    program, *totals = (program_for(captured, is_objective=SIGNS[kind] != 0) for captured in traces)
+    common = program, traces[0].constants, intake.sample, pick_device(settings.device)
+    if not totals or assembly is None:
+        return System(*common, settings.chunk_size)
+    columns, places = len(intake.source.labels), iter(range(len(traces[0].used), len(intake.used)))
+    inputs = tuple(next(places) if k < columns else k - columns - 2 for k in traces[1].used)
+    length = totals[0].graph.types[totals[0].graph.inputs.row[0]].shape[0] if inputs else 0
+    if -2 not in inputs:
+        raise EquationError("a total must use its case weights c, or its rows have no scores.")
+    whole = Whole(totals[0], _total_equations(assembly, parameters), inputs, length)
+    return Coupled(*common, whole=whole, whole_constants=traces[1].constants)

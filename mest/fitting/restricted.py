@@ -94,7 +94,7 @@ def _orientation(solution: Solution, se: np.ndarray) -> np.ndarray:
     return 1 / np.where(np.diag(bread) == 0, 1, np.diag(bread) * se**2)
 
 
-def likelihood_ratio(solution: Solution, null: Null) -> float:
+def likelihood_ratio(solution: Solution, dispersion: float, null: Null) -> float:
     if solution.stepped:
         raise OptionError(
             "a likelihood with kinks in theta has no profile here. Use the score test."
@@ -109,7 +109,7 @@ def likelihood_ratio(solution: Solution, null: Null) -> float:
             solution.model.terms.bounds.to_line(theta),
             [],
         )
-    return max(statistic, 0.0)
+    return max(statistic, 0.0) / dispersion
 
 
 def score(

@@ -19,6 +19,7 @@ from mest.errors import DataError, OptionError, check_choice, check_count, warn
 from mest.fitting.bootstrap import Bootstrap, bootstrap
 from mest.fitting.model_check import MOST_PARAMETERS, ModelCheck, information_test
 from mest.fitting.options import read_seed
+from mest.fitting.prediction import predict
 from mest.fitting.profile import Inversion, Profile
 from mest.fitting.refits import rows_of
 from mest.fitting.restricted import Held, Null, likelihood_ratio, read_null, score
@@ -96,7 +97,14 @@ class Fit(Estimates):
         `cov` is "HC0" to "HC5" or "HC4m"; a `Cluster`, `HAC` or `Survey`; or, for a likelihood,
         "model", "opg" or an `Expected`.
         """
-        kind = choose(cov, self._not_likelihood, self._ingredients.own)
+        assembly = self._solution and self._solution.model.assembly
+        own = [
+            name
+            for name in self._ingredients.own
+            if name != "model" or not self._covariance.dependent
+        ]
+        reason = self._dependence or self._ingredients.not_likelihood
+        kind = choose(cov, reason, own, assembly and assembly.cluster)
         with self._working("covariance"):
             return Fit(
                 self._parameters,
@@ -125,6 +133,29 @@ class Fit(Estimates):
         values = np.zeros(shape)
         values[np.ix_(rows.sample.positions(np.arange(len(own))), self._parameters.free)] = own
         return values
+
+    def predict(
+        self, newdata: Any = None, *, block: str | None = None, **options: Any
+    ) -> Estimates:
+        """Return a regression's predicted mean for each row, with errors and intervals.
+
+        Parameters
+        ----------
+        newdata
+            A table with the formula's columns. By default, the rows that were fitted.
+        block
+            In a stack with several regressions, the name of one.
+        options
+            Passed to the model's own ``predict``: ``at={"treated": 1}`` sets columns, and survival
+            models take ``times``.
+        """
+        if newdata is None or self._solution is None:
+            _checked_rows(self._solution, "predict")
+        assert self._solution is not None
+        with self._working("predicting"):
+            return predict(
+                self._solution.model, self._parameters, self._covariance, newdata, block, options
+            )
 
     def information(self, kind: Any = "observed") -> np.ndarray:
         """Return the whole sample's information: "observed", "empirical", or an `Expected`."""
@@ -224,24 +255,24 @@ class Fit(Estimates):
         return _Origin(self)
 
     @property
-    def _not_likelihood(self) -> str:
-        dependent = (
-            f"its covariance ({self._covariance.label}) says that the rows are not independent"
-        )
-        return self._ingredients.not_likelihood or dependent * self._covariance.dependent
+    def _dependence(self) -> str:
+        reason = f"its covariance ({self._covariance.label}) says that the rows are not independent"
+        return reason * self._covariance.dependent
 
-    def _need_likelihood(self, what: str, independent: bool = True) -> None:
-        if reason := self._not_likelihood if independent else self._ingredients.not_likelihood:
+    def _need_likelihood(self, what: str, independent: bool = True, scaled: bool = False) -> None:
+        """`scaled` accepts a likelihood that is divided by an estimated dispersion."""
+        reason = "" if scaled and self._ingredients.dispersion else self._ingredients.not_likelihood
+        if reason := reason or self._dependence * independent:
             raise OptionError(f"{what} needs a likelihood, but {reason}.")
 
     def _statistic(self, method: str) -> Callable[[Null], float]:
         """Return the "score" or "profile" statistic as a function of the null."""
         if method == "profile":
-            self._need_likelihood("a likelihood-ratio test or profile")
+            self._need_likelihood("a likelihood-ratio test or profile", scaled=True)
         source = _checked_rows(self._solution, "a refit under a null").source
         assert self._solution is not None
         if method == "profile":
-            return partial(likelihood_ratio, self._solution)
+            return partial(likelihood_ratio, self._solution, self._ingredients.dispersion or 1.0)
         kind = self._kind
         if isinstance(kind, Own) or getattr(kind, "kind", "") == "jackknife":
             # Neither exists away from the root, so their nearest sandwich stands in.

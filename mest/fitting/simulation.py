@@ -152,6 +152,8 @@ def _truth(truth: Any, result: Estimates) -> tuple[list[int], np.ndarray]:
 def _can_batch(estimator: Any, solution: Solution) -> bool:
     plain = (estimators.fit, estimators.mle, estimators.minimize)
     simple = isinstance(solution.model.settings.solver, Newton) and not solution.stepped
+    # What a formula or a start learns from the data must be learned again on each data set.
+    simple &= not solution.model.derivations.in_use and solution.scores.is_rowwise
     return isinstance(estimator, Estimator) and estimator.method in plain and simple
 
 

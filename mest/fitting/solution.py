@@ -4,10 +4,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from mest.engine.coupled import Coupled
 from mest.engine.steps import Jumps, find_jumps, hidden_breaks, switches
 from mest.engine.system import System
 from mest.errors import ConvergenceError, EquationError, SingularError
 from mest.fitting.model import Model
+from mest.model.parameters import Parameters
 from mest.solvers.continuity import jumping_equations
 from mest.solvers.convergence import is_near, nudged
 from mest.solvers.diagnosis import not_finite, singular_bread
@@ -33,6 +35,11 @@ class Solution:
     stepped: str = ""
     caution: str | None = None
     drift: np.ndarray | float = 0.0
+
+    @property
+    def parameters(self) -> Parameters:
+        """The model's parameters, with the estimates in place of the start."""
+        return replace(self.model.parameters, start=self.model.parameters.complete(self.root.theta))
 
 
 def solve_model(model: Model, start: np.ndarray) -> Solution:
@@ -91,7 +98,7 @@ def _at_start(model: Model) -> Solution:
 def _jumps(model: Model, *points: np.ndarray) -> Jumps:
     jumps = Jumps()
     for theta in points:
-        jumps |= find_jumps(model.system, theta)
+        jumps |= find_jumps(model.system.rowwise, theta)
     if jumps.objective:
         raise EquationError(
             f"{model.kind} is not smooth: it jumps as {model.terms.named(jumps.parameters)} moves "
@@ -99,21 +106,35 @@ def _jumps(model: Model, *points: np.ndarray) -> Jumps:
             "standard errors do not hold. To rule out values beyond a support, return infinity "
             "there, not a large number."
         )
+    if jumps.switches and not model.system.is_rowwise:
+        raise EquationError(
+            f"psi is not smooth: it has a step in {model.terms.named(jumps.parameters)}, which "
+            "cannot be smoothed in a stack with a total that is not row-wise."
+        )
     return jumps
+
+
+def _breaks(system: System) -> list[str]:
+    """Return what may make psi jump unseen. In a total, that is any comparison with theta."""
+    found = hidden_breaks(system.program)
+    if isinstance(system, Coupled):
+        found = [*found, *hidden_breaks(system.whole.program)]
+        found += ["a comparison inside a total"] * bool(switches(system.whole.program))
+    return found
 
 
 def _solve_smooth(model: Model, start: np.ndarray, solver: Newton | Optax) -> Root:
     try:
         return solve(model.system, start, solver, model.terms)
     except (ConvergenceError, SingularError) as error:
-        if breaks := hidden_breaks(model.system.program):
+        if breaks := _breaks(model.system):
             hint = f" psi may not be smooth: theta passes through {' and '.join(breaks)}."
             error.args = (error.args[0] + hint,)
         raise
 
 
 def without_hidden_jumps(solution: Solution) -> Solution:
-    if breaks := hidden_breaks(solution.model.system.program):
+    if breaks := _breaks(solution.model.system):
         jumping = jumping_equations(solution.slopes, solution.root)
         if jumping.any():
             raise EquationError(

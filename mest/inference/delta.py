@@ -5,13 +5,14 @@ from typing import Any
 
 import numpy as np
 
+from mest.covariance.base import Covariance
 from mest.engine.functions import Function
 from mest.errors import EquationError, listing
 from mest.model.parameters import Parameters
 
 
 def linearise(
-    g: Callable[[Any], Any], parameters: Parameters, covariance: np.ndarray, name: str
+    g: Callable[[Any], Any], parameters: Parameters, covariance: Covariance, name: str
 ) -> tuple[Function, np.ndarray, np.ndarray]:
     """Return `g` traced, and its values and Jacobian at the estimates in ``parameters.start``."""
     function, theta = Function.trace(g, parameters, name), parameters.start[parameters.free]
@@ -25,7 +26,7 @@ def linearise(
     refuse(~np.isfinite(values), "the value is not finite at the estimates.")
     refuse(~np.isfinite(jacobian).all(axis=1), "the derivative is not finite at the estimates.")
     # A constant has no variance, which is right. A turning point or a step has none wrongly.
-    se = np.sqrt(np.abs(np.diag(covariance)))
+    se = np.sqrt(np.abs(covariance.variances))
     shift = se * np.linspace(1, 2, len(se))
     with np.errstate(all="ignore"):
         change = np.fmax(*(np.abs(function(theta + s * shift)[0] - values) for s in (-1, 1)))

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from copy import deepcopy
+from dataclasses import fields
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -12,7 +13,7 @@ from mest.inference.bands import bonferroni, sup_t
 from mest.inference.delta import linearise
 from mest.inference.distributions import critical_value, two_sided_p
 from mest.inference.stored import FORMAT, check_format, parameters_from, parameters_record
-from mest.inference.table import Table, digits_for, number, p_value
+from mest.inference.table import Table, digits_for, number, p_value, ratio
 from mest.inference.tests import Test, wald_test
 from mest.model.bounds import Bounds
 from mest.model.layout import Layout
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
 
 Transform = Callable[[np.ndarray], Any]
 
+_MOST_ROWS_SHOWN = 200
 _CRITICAL_VALUES: dict[str, Callable[..., Any]] = {
     "wald": lambda level, _, df: critical_value(level, df),
     "sup-t": sup_t,
@@ -70,7 +72,7 @@ class Estimates:
     @property
     def cov(self) -> np.ndarray:
         """The covariance of `vector`. A fixed parameter has a row and column of zeros."""
-        return self._widened(self._covariance.matrix)
+        return self._widened(self._covariance.full)
 
     @property
     def params(self) -> Any:
@@ -105,7 +107,7 @@ class Estimates:
         """
         check_choice("method", method, (*_CRITICAL_VALUES, "profile", "score"))
         if method in _CRITICAL_VALUES:
-            critical = _CRITICAL_VALUES[method](level, self.cov, self.df)
+            critical = _CRITICAL_VALUES[method](level, self._covariance, self.df)
             return mapped(
                 wald_limits(self._parameters.bounds, self.vector, self._errors, critical), transform
             )
@@ -120,7 +122,7 @@ class Estimates:
 
         `g` is written with ``jax.numpy``, and returns a scalar, an array or a dict of these.
         """
-        function, values, jacobian = linearise(g, self._parameters, self._covariance.matrix, "g")
+        function, values, jacobian = linearise(g, self._parameters, self._covariance, "g")
         parameters = Parameters.unbounded(function.layout, values)
         derived = Estimates(parameters, self._covariance.of(jacobian), "Delta method")
         derived._origin = self._origin and self._origin.then(function)
@@ -147,27 +149,28 @@ class Estimates:
         letter = "z" if np.isinf(df).all() else "t"
         percent = f"{100 * level:g}%"
         rows = [["", "estimate", "std. error", letter, "p", f"lower {percent}", f"upper {percent}"]]
-        free = set(self._parameters.free.tolist())
-        for j, (estimate, se, statistic, p, *limits) in enumerate(
-            zip(*columns.values(), strict=True)
-        ):
+        count, free = self.layout.size, set(self._parameters.free.tolist())
+        shown = (
+            range(count) if count <= _MOST_ROWS_SHOWN else [*range(10), *range(count - 10, count)]
+        )
+        for j in shown:
+            estimate, se, statistic, p, *limits = (column[j] for column in columns.values())
             digits = digits_for(self._parameters.start[j], se)
             cells = [
                 number(se, 4),
-                ""
-                if np.isnan(statistic)
-                else f"{statistic:.2f}"
-                if abs(statistic) < 1e5
-                else f"{statistic:.1e}",
+                ratio(statistic),
+                p_value(p),
+                *(number(x, digits) for x in limits),
             ]
-            cells += [p_value(p), *(number(limit, digits) for limit in limits)]
-            rows.append([self._parameters.layout.names[j], number(estimate, digits)])
+            rows.append([self.layout.names[j], number(estimate, digits)])
             rows[-1] += cells if j in free else ["fixed", "", "", "", ""]
         if isinstance(df, np.ndarray):
-            for row, cell in zip(rows, ["df", *(f"{value:.1f}" for value in df)], strict=True):
+            for row, cell in zip(rows, ["df", *(f"{df[j]:.1f}" for j in shown)], strict=True):
                 row.insert(4, cell)
         elif letter == "t":
             letter += f" on {df:g} df"
+        if len(shown) < count:
+            rows.insert(11, ["...", *[""] * (len(rows[0]) - 1)])
         notes = [f"Covariance: {self._covariance.label}.", self._interval_note(letter)]
         if transform is not None:
             notes.append("Estimates and intervals are transformed; errors and tests are not.")
@@ -188,7 +191,11 @@ class Estimates:
         return {
             "format": FORMAT,
             "parameters": parameters_record(self._parameters),
-            "covariance": {**vars(self._covariance), "df_of": None},
+            "covariance": {
+                f.name: getattr(self._covariance, f.name)
+                for f in fields(Covariance)
+                if f.name != "df_of"
+            },
             "title": self._title,
             "notes": self._notes,
         }
@@ -207,7 +214,7 @@ class Estimates:
 
     @property
     def _errors(self) -> np.ndarray:
-        return self._spread(np.sqrt(np.maximum(np.diag(self._covariance.matrix), 0)), 0.0)
+        return self._spread(np.sqrt(np.maximum(self._covariance.variances, 0)), 0.0)
 
     def _spread(self, free_values: np.ndarray, fill: float) -> np.ndarray:
         values = np.full(self._parameters.layout.size, fill)

@@ -37,6 +37,10 @@ def digits_for(estimate: float, se: float) -> int:
     return int(np.clip(np.log10(ratio) + 3.5, 5, 12)) if 0 < ratio < 1e12 else 5
 
 
+def ratio(value: float) -> str:
+    return "" if np.isnan(value) else f"{value:.2f}" if abs(value) < 1e5 else f"{value:.1e}"
+
+
 def p_value(value: float) -> str:
     return "" if np.isnan(value) else "<0.0001" if value < 1e-4 else f"{value:.4f}"
 

@@ -73,12 +73,12 @@ def quadratic_form(gap: np.ndarray, covariance: np.ndarray) -> float:
 def wald_test(null: Any, parameters: Parameters, covariance: Covariance) -> Test:
     """Test a null at the estimates in ``parameters.start``."""
     if callable(null):
-        _, gap, jacobian = linearise(null, parameters, covariance.matrix, "null")
+        _, gap, jacobian = linearise(null, parameters, covariance, "null")
     else:
         positions, values = null_values(null, parameters)
         gap = parameters.start[parameters.free[positions]] - values
         jacobian = np.eye(len(parameters.free))[positions]
     tested = covariance.of(jacobian)
     return Test.of(
-        "Wald test", quadratic_form(gap, tested.matrix), len(gap), float(np.min(tested.df))
+        "Wald test", quadratic_form(gap, tested.full), len(gap), float(np.min(tested.df))
     )

@@ -23,6 +23,12 @@ def walk(tree: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:
         yield path, tree
 
 
+def branch(tree: Any, path: Path) -> Any:
+    for key in path:
+        tree = tree[key]
+    return tree
+
+
 def dotted(path: Path) -> str:
     return ".".join(map(str, path))
 
@@ -81,10 +87,10 @@ class Layout:
                 value = value.copy()[()]
             if not leaf.path:
                 return value
-            branch = tree
+            parent = tree
             for key in leaf.path[:-1]:
-                branch = branch.setdefault(key, {})
-            branch[leaf.path[-1]] = value
+                parent = parent.setdefault(key, {})
+            parent[leaf.path[-1]] = value
         return tree
 
     def unflatten(self, vector: Any) -> Any:
@@ -100,7 +106,7 @@ class Layout:
         found = [
             position
             for leaf, span in zip(self.leaves, self.spans, strict=True)
-            if f"{dotted(leaf.path) or self.root}.".startswith(f"{name}.")
+            if name == "" or f"{dotted(leaf.path) or self.root}.".startswith(f"{name}.")
             for position in range(span.start, span.stop)
         ]
         if not found:

@@ -1,5 +1,6 @@
 """Reading ``init`` and ``fixed``."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -56,8 +57,8 @@ class Parameters:
         return self.layout.build(piece)
 
 
-def read_parameters(init: Any, fixed: Any = None) -> Parameters:
-    """Return the checked parameters that `init` and `fixed` describe."""
+def read_parameters(init: Any, fixed: Any = None, starts: Any = None) -> Parameters:
+    """Return the checked parameters that `init` and `fixed` describe. `starts` overrides values."""
     leaves, columns = [], []
     for path, value in walk(init):
         limits = _start_and_limits(value, f"init[{dotted(path)!r}]" if path else "init")
@@ -69,6 +70,9 @@ def read_parameters(init: Any, fixed: Any = None) -> Parameters:
             f"init has {layout.size:,} parameters; mest fits from 1 to {MOST_PARAMETERS:,}."
         )
     start, lower, upper = np.concatenate(columns, axis=1)
+    if starts is not None:
+        given = layout.locate(starts if isinstance(starts, Mapping) else {"": starts}, "init")
+        start[list(given)] = list(given.values())
     held = {} if fixed is None else layout.locate(fixed, "fixed")
     if len(held) == layout.size:
         raise OptionError("fixed holds every parameter, which leaves nothing to estimate.")

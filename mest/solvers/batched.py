@@ -7,8 +7,7 @@ import numpy as np
 
 from mest import progress
 from mest.data.sample import Sample, padded
-from mest.engine.batch import Batch
-from mest.engine.system import System
+from mest.engine.system import System, Totals
 from mest.model.bounds import Bounds
 from mest.solvers.convergence import steadiness, tolerance
 from mest.solvers.linear import invert, is_positive_definite
@@ -63,7 +62,7 @@ def _solve_batch(
     roots: list[Root | None] = [None] * len(samples)
     if not all(0 < len(sample) <= system.shape[0] for sample in samples):
         return samples, roots
-    batch, live = Batch(system, samples), np.arange(len(samples))
+    batch, live = system.batch(samples), np.arange(len(samples))
     limits = np.array(
         [tolerance(tol, sample.nobs) if sample.nobs > len(start) else -1 for sample in samples]
     )
@@ -93,9 +92,11 @@ def _solve_batch(
 class _Points:
     """A stack of points, one for each sample that is still being solved."""
 
-    def __init__(self, batch: Batch, which: np.ndarray, theta: np.ndarray, bounds: Bounds) -> None:
+    def __init__(
+        self, batch: Callable[..., Totals], which: np.ndarray, theta: np.ndarray, bounds: Bounds
+    ) -> None:
         self.theta = theta
-        self.psi, self.objective, self.bread, self.meat = map(np.array, batch.totals(which, theta))
+        self.psi, self.objective, self.bread, self.meat = map(np.array, batch(which, theta))
         self.inverse, condition = invert(np.nan_to_num(self.bread))
         self.step = (self.inverse @ self.psi[..., None])[..., 0]
         self.se = standard_errors(self.inverse, self.meat)

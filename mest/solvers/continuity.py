@@ -14,7 +14,7 @@ def jumping_equations(problem: Problem, root: Root) -> np.ndarray:
     An interval is halved towards the side where the change in psi departs more from the
     integral of its slope. That departure shrinks with the interval, except at a jump.
     """
-    small = problem.spread(PROBED_ROWS)
+    small = problem.spread(PROBED_ROWS) if problem.is_rowwise else problem
     reach = 3 * np.sqrt(np.abs(np.diag(root.sandwich)) * len(problem) / len(small))
     reach *= np.random.default_rng(0).choice([-1, 1], len(reach)) * np.linspace(0.6, 1, len(reach))
     noise = np.sqrt(positive_or_one(np.diag(small.totals(root.theta).meat)))

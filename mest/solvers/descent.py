@@ -24,7 +24,7 @@ def descend(problem: Problem, start: Point, options: Optax) -> list[Iterate]:
     mass = problem.weight / len(problem)
 
     def batch() -> Problem:
-        if size >= len(problem):
+        if size >= len(problem) or not problem.is_rowwise:
             return problem
         return problem.select(np.sort(rng.choice(len(problem), size, replace=False)))
 

@@ -31,13 +31,17 @@ _WHERE = (
 
 @dataclass(frozen=True)
 class Terms:
-    """How to speak to the user of a problem's parameters, rows and function."""
+    """How to speak to the user of a problem's parameters, rows and function.
+
+    In a stack, `blocks` has the number of each parameter's block.
+    """
 
     names: Sequence[str]
     bounds: Bounds
     shaped: Callable[[np.ndarray], Any]
     describe_row: Callable[[int], str]
     kind: str = "psi"
+    blocks: np.ndarray | None = None
 
     def named(self, which: np.ndarray | frozenset[int]) -> str:
         """List the parameters that a mask flags, or that a set holds the positions of."""
@@ -58,6 +62,7 @@ class Terms:
             names=[self.names[j] for j in parameters],
             bounds=self.bounds[parameters],
             shaped=lambda theta: self.shaped(complete(theta)),
+            blocks=None,
         )
 
     def failure(
@@ -73,9 +78,9 @@ class Terms:
 
 def explain(search: Search, terms: Terms) -> MestError:
     """Return the error for a search that found no root."""
-    if not search.attempts or not search.start.finite:
+    if not search.start.finite and not (search.failed_stage and search.blocks is not None):
         return not_finite(search.problem, search.start, terms)
-    if search.failed_stage and search.failed_stage[1].start.finite:
+    if search.failed_stage and (search.failed_stage[1].start.finite or not search.attempts):
         part, inner = search.failed_stage
         natural = replace(part, base=terms.bounds.from_line(part.base))
         return explain(inner, terms.of_part(part.parameters, natural.complete))
@@ -207,6 +212,8 @@ def singular_bread(point: Point, terms: Terms) -> str:
 def not_finite(problem: Problem, start: Point, terms: Terms) -> MestError:
     """Find the first row at fault by halving, which needs no kernel of its own."""
     first, last, point = 0, len(problem), start
+    if not problem.is_rowwise:
+        return EquationError(f"{terms.kind} or its derivative is not finite at the start. {_WHERE}")
     while last - first > 1:
         middle = (first + last) // 2
         sound = Point.at(problem.select(np.arange(first, middle)), start.theta).finite
@@ -215,7 +222,7 @@ def not_finite(problem: Problem, start: Point, terms: Terms) -> MestError:
     row = terms.describe_row(first)
     everything = np.ones(len(start.theta), bool)
     where = f"at the start ({terms.values(start.theta, everything)})"
-    advice = "Start where it is defined, or declare limits with mest.positive or mest.within."
+    advice = "Start where it is defined, declare limits with mest.within, or check any weights."
     if not np.isfinite(point.objective):
         value = point.objective if terms.kind == "logpdf" else -point.objective
         return EquationError(f"{terms.kind} is not finite ({value}) in {row}, {where}. {advice}")

@@ -38,7 +38,7 @@ def settle(system: System, point: Point, take_step: bool = True, refine: bool = 
     """
     theta, inverse = point.theta + take_step * point.step, point.inverse
     covariance = sandwich(inverse, point.meat)
-    if refine and point.condition > _PLAIN_CONDITION:
+    if refine and system.is_rowwise and point.condition > _PLAIN_CONDITION:
         left, right = point.spectrum.factors(len(theta))
         turned = Point.at(system.rotated(left, theta, right), np.zeros(len(theta)))
         if turned.finite:

@@ -32,6 +32,7 @@ class Search:
     start: Point
     newton: Newton
     patient: bool = True
+    blocks: np.ndarray | None = None
     attempts: list[Attempt] = field(default_factory=list)
     root: Attempt | None = None
     saddle: Attempt | None = None
@@ -106,6 +107,13 @@ class Search:
 
     def _root_searches(self, by_stages: bool) -> Iterator[tuple[Attempt, int]]:
         start, gradient_first = self.start, False
+        if self.blocks is not None:
+            # A stack's blocks each bring a good start, given those before them.
+            if (staged := self._solve_stages()) is None and self.failed_stage:
+                return
+            if staged is not None and staged.finite:
+                yield self._attempt("Newton, stage by stage", damped_newton, staged), _NEWTON_PASSES
+            by_stages = False
         if start.finite:
             newton = self._attempt("Newton", damped_newton, start)
             yield newton, _QUICK_PASSES
@@ -136,17 +144,17 @@ class Search:
 
     def _solve_stages(self) -> Point | None:
         theta = self.start.theta
-        parts = stages(self.problem, theta)
+        parts = stages(self.problem, theta, self.blocks)
         if len(parts) == 1:
             return None
         for equations, parameters in parts:
             part = Part(self.problem, theta, equations, parameters)
             inner = Search(part, Point.at(part, theta[parameters]), self.newton, self.patient)
-            if (root := inner.run(by_stages=False).root) is None:
+            if (root := inner.run(by_stages=self.blocks is not None).root) is None:
                 # The stage at fault tells more than the whole system does.
                 self.failed_stage = part, inner
                 return None
-            theta = part.complete(root.point.theta)
+            theta = part.complete(root.point.theta + root.point.step)
         return Point.at(self.problem, theta)
 
 

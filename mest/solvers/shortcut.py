@@ -15,7 +15,7 @@ def subsample_size(rows: int, parameters: int) -> int | None:
 
 
 def approach(
-    problem: Problem, theta: np.ndarray, size: int, newton: Newton
+    problem: Problem, theta: np.ndarray, size: int, newton: Newton, blocks: np.ndarray | None
 ) -> tuple[np.ndarray, bool]:
     """Return a better start, and whether quasi-Newton steps converged to it.
 
@@ -23,7 +23,7 @@ def approach(
     """
     small = problem.spread(size)
     rough = Newton(min(1e-4, newton.tol * 1e3), newton.max_passes)
-    search = Search(small, Point.at(small, theta), rough, patient=False).run()
+    search = Search(small, Point.at(small, theta), rough, False, blocks).run()
     if search.root:
         limit = tolerance(newton.tol, problem.nobs)
         return _secant(problem, search.root.point, len(problem) / len(small), limit)

@@ -37,8 +37,14 @@ def find_root(
     bounds, limited = terms.bounds, terms.bounds.limited.any()
     if limited and not natural.has_objective and isinstance(solver, Newton):
         # Mapping to the line gives psi false zeros at the limits, so try without it first.
-        search = _search(Fenced(natural, bounds), start, solver, patient=False)
-        if search.root:
+        search = _search(Fenced(natural, bounds), start, solver, False, terms.blocks)
+        # Creeping up to a limit can pass for convergence, and the mapped search tells them apart.
+        if (
+            search.root
+            and (abs(bounds.to_line(search.root.point.theta) - bounds.to_line(start)) < 25)[
+                bounds.limited
+            ].all()
+        ):
             return search.root.point, search.root is search.saddle
     problem, theta = Unbounded(natural, bounds) if limited else natural, bounds.to_line(start)
     if isinstance(solver, Optax):
@@ -49,7 +55,7 @@ def find_root(
                 raise blew_up(history, terms)
         solver = solver.newton
     search = _search(
-        problem, theta, solver, patient=solver.patient and len(problem) <= _PATIENT_ROWS
+        problem, theta, solver, solver.patient and len(problem) <= _PATIENT_ROWS, terms.blocks
     )
     if search.root is None:
         raise explain(search, terms)
@@ -69,11 +75,13 @@ def try_newton(natural: Problem, start: np.ndarray, bounds: Bounds) -> Point | N
     return attempt.point if attempt.outcome is Outcome.ROOT else None
 
 
-def _search(problem: Problem, theta: np.ndarray, newton: Newton, patient: bool) -> Search:
-    if size := subsample_size(len(problem), len(theta)):
-        nearer, converged = approach(problem, theta, size, newton)
+def _search(
+    problem: Problem, theta: np.ndarray, newton: Newton, patient: bool, blocks: np.ndarray | None
+) -> Search:
+    if problem.is_rowwise and (size := subsample_size(len(problem), len(theta))):
+        nearer, converged = approach(problem, theta, size, newton, blocks)
         if nearer is not theta:
             search = Search(problem, Point.at(problem, nearer), newton, False, steady=converged)
             if search.run().root:
                 return search
-    return Search(problem, Point.at(problem, theta), newton, patient).run()
+    return Search(problem, Point.at(problem, theta), newton, patient, blocks).run()

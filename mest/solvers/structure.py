@@ -44,16 +44,23 @@ def flow(start: Point, other: Point) -> tuple[np.ndarray, np.ndarray, bool]:
     return order, np.where(np.diag(start.bread[order]) < 0, -1.0, 1.0), False
 
 
-def stages(problem: Problem, theta: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
-    """Split a system into (equations, parameters), each needing only those before it."""
-    from scipy.sparse.csgraph import connected_components
+def stages(
+    problem: Problem, theta: np.ndarray, named: np.ndarray | None
+) -> list[tuple[np.ndarray, np.ndarray]]:
+    """Split a system into (equations, parameters), each needing only those before it.
 
+    Parameters with the same number in `named` stay together, with their own equations.
+    """
     # A slope can be zero at a round start by chance, so look nearby as well.
-    nearby = [theta, nudged(theta, 0.03), np.abs(nudged(theta, -0.02))]
-    slopes = sum(np.nan_to_num(np.abs(problem.totals(at).bread), posinf=0) > 0 for at in nearby)
-    order = pairing(np.asarray(slopes > 0, float))
-    needs = np.asarray(slopes)[order] > 0
-    blocks = connected_components(needs, connection="strong")[1]
+    nearby = [theta, nudged(theta, 1e-3)] + [np.abs(nudged(theta, -0.02))] * (named is None)
+    breads = (np.abs(problem.totals(at).bread) for at in nearby)
+    slopes = np.any([np.nan_to_num(bread, posinf=0) > 0 for bread in breads], axis=0)
+    order = pairing(slopes.astype(float)) if named is None else np.arange(len(theta))
+    needs = slopes[order]
+    reach = needs | (np.eye(len(theta), dtype=bool) if named is None else named[:, None] == named)
+    for _ in range(len(theta).bit_length()):
+        reach = reach.astype(np.float32) @ reach.astype(np.float32) > 0
+    blocks = (reach & reach.T).argmax(axis=1)
     found, left = [], np.ones(len(theta), bool)
     while left.any():
         waiting = (needs & left & (blocks[:, None] != blocks)).any(axis=1)

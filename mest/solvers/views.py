@@ -28,6 +28,10 @@ class View:
     def weight(self) -> float:
         return self.inner.weight
 
+    @property
+    def is_rowwise(self) -> bool:
+        return self.inner.is_rowwise
+
     def __len__(self) -> int:
         return len(self.inner)
 

@@ -1,0 +1,215 @@
+"""Equations with totals that are no sum over rows, such as Cox's and Kaplan and Meier's.
+
+The total is a function U(theta, c) of case weights, and row i's score is c_i dU/dc_i. A row-wise
+psi is the case where U is linear in c. All rows must be in memory at once.
+"""
+
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from mest import progress
+from mest.data.sample import Sample
+from mest.engine.cut import over_rows
+from mest.engine.graph import Inputs
+from mest.engine.program import Program
+from mest.engine.rows import row_leverage, row_scores, row_shares
+from mest.engine.system import System, Totals
+from mest.errors import OptionError
+
+# Leverage needs each row's share of the bread, and so an (n, p, p) array.
+_MOST_SHARES = 50_000_000
+_ROWS_IN_A_BATCH = 1 << 14
+
+
+def padded_length(rows: int) -> int:
+    """Return one of four lengths in each doubling, so that similar n share a compilation."""
+    grain = max(128, 1 << max(rows.bit_length() - 3, 0))
+    return -(-rows // grain) * grain
+
+
+class Whole(NamedTuple):
+    """The program of the totals, whose one "row" holds entire columns of `length` rows.
+
+    Attributes
+    ----------
+    equations
+        Where its outputs belong among all equations.
+    inputs
+        What it reads: columns of the sample by position, then -2 for c and -1 for the copies.
+    """
+
+    program: Program
+    equations: tuple[int, ...]
+    inputs: tuple[int, ...]
+    length: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Coupled(System):
+    """`program` holds the row-wise equations, on the sample's first columns; `whole` the rest."""
+
+    whole: Whole
+    whole_constants: Sequence[Any]
+    is_rowwise = False
+
+    @property
+    def has_objective(self) -> bool:
+        return self.whole.program.has_objective
+
+    @property
+    def rowwise(self) -> System:
+        columns = self.sample.columns[: len(self.program.graph.inputs.row)]
+        return System(
+            self.program, self.constants, replace(self.sample, columns=columns), self.device
+        )
+
+    @cached_property
+    def shape(self) -> tuple[int, int]:
+        return max(1, _ROWS_IN_A_BATCH // self.whole.length) * self.whole.length, self.whole.length
+
+    def derived(self, function: Any, extra: Sequence[Any], *static: Hashable) -> System:
+        raise OptionError("this needs a row-wise psi, and the fit has a total that is not.")
+
+    def laid_out(self, sample: Sample) -> list[np.ndarray]:
+        """Return the padded columns, then each row's weight, count and copies."""
+        length = self.whole.length
+        chunk = sample.chunk(0, length, length)
+        real = np.arange(length) < chunk.used
+        freq = real * chunk.freq
+        # Random weights in a bootstrap are no numbers of copies.
+        countable = (freq % 1 == 0).all() and freq.sum() <= length
+        return [*chunk.columns, real * chunk.weights, freq, freq if countable else 1.0 * real]
+
+    def _call(self, kernel: Callable[..., Any], *arguments: Any) -> Any:
+        with jax.enable_x64(True), jax.default_device(self.device):
+            constants = self.constants, self.whole_constants
+            return self.program.call(kernel, (self.whole,), self.device, constants, *arguments)
+
+    @cached_property
+    def _columns(self) -> list[np.ndarray]:
+        return self.laid_out(self.sample)
+
+    def totals(self, theta: np.ndarray, full: bool = True) -> Totals:
+        psi, objective, bread, meat, _ = self._call(_totals, theta, self._columns)
+        progress.advance(len(self))
+        return Totals(np.asarray(psi), float(objective), np.asarray(bread), np.asarray(meat))
+
+    def batch(self, samples: Sequence[Sample]) -> Callable[[np.ndarray, np.ndarray], Totals]:
+        slots = self.shape[0] // self.whole.length
+        stacks = [np.stack(parts) for parts in zip(*map(self.laid_out, samples), strict=True)]
+        stacks = [np.resize(stack, (slots, *stack.shape[1:])) for stack in stacks]
+
+        def totals(which: np.ndarray, thetas: np.ndarray) -> Totals:
+            places = np.resize(which, slots), np.int32(len(which))
+            parts = self._call(
+                _batch_totals, np.resize(thetas, (slots, thetas.shape[1])), stacks, places
+            )
+            return Totals(*(np.asarray(part)[: len(which)] for part in parts))  # type: ignore[arg-type]
+
+        return totals
+
+    def row_chunks(
+        self,
+        function: Callable[..., Any],
+        theta: np.ndarray,
+        *arguments: Any,
+        then: Callable[[slice, Any], Any] = lambda rows, values: values,
+    ) -> Iterator[Any]:
+        rows = slice(0, len(self))
+        values: Any
+        if function not in (row_scores, row_leverage, row_shares):
+            raise OptionError("this needs a row-wise psi, and the fit has a total that is not.")
+        if function is row_shares:
+            values = (arguments[0] @ self._shares(theta)).transpose(0, 2, 1), None
+        else:
+            values = (
+                np.asarray(self._call(_totals, theta, self._columns)[-1])[rows] @ arguments[0].T
+            )
+        if function is row_leverage:
+            values = values, (self._shares(theta) * arguments[0].T).sum(axis=(1, 2))
+        yield then(rows, values)
+
+    def _shares(self, theta: np.ndarray) -> np.ndarray:
+        if self.whole.length * len(theta) ** 2 > _MOST_SHARES:
+            raise OptionError(
+                f"for a total that is not row-wise, leverage corrections take n x p x p up to "
+                f"{_MOST_SHARES:,}. At this size, HC0 or CR1 differs little."
+            )
+        return np.asarray(self._call(_bread_shares, theta, self._columns))[: len(self)]
+
+
+class _Parts:
+    """The two kinds of equation at one set of columns, as functions of theta and c."""
+
+    def __init__(
+        self, program: Program, whole: Whole, constants: Any, columns: Sequence[Any]
+    ) -> None:
+        self.program, self.whole, self.constants, self.columns = program, whole, constants, columns
+        self.c = columns[-3] * columns[-2]
+
+    def rows(self, theta: jax.Array) -> Inputs:
+        return Inputs(theta, self.columns[: len(self.program.graph.inputs.row)], self.constants[0])
+
+    def total(self, theta: jax.Array, c: jax.Array) -> list[jax.Array]:
+        row = [c if k == -2 else self.columns[k] for k in self.whole.inputs]
+        return self.whole.program.graph.run(Inputs(theta, row, self.constants[1]))
+
+    def placed(self, values: jax.Array) -> jax.Array:
+        """Return the totals' equations, on the first axis, among zeros for the row-wise ones."""
+        zeros = jnp.zeros((self.program.equations, *values.shape[1:]))
+        return (
+            values
+            if len(values) == len(zeros)
+            else zeros.at[np.array(self.whole.equations)].set(values)
+        )
+
+    @property
+    def has_rowwise(self) -> bool:
+        return len(self.whole.equations) < self.program.equations
+
+    def bread(self, theta: jax.Array, c: jax.Array) -> jax.Array:
+        slopes = self.placed(jax.jacfwd(lambda at: self.total(at, c)[0])(theta))
+        return -slopes - (self.program.cut.jacobian(self.rows(theta), c) if self.has_rowwise else 0)
+
+
+def _totals(program: Program, whole: Whole, constants: Any, theta: jax.Array, columns: Any) -> Any:
+    parts = _Parts(program, whole, constants, columns)
+    psi, *objective = parts.total(theta, parts.c)
+    psi, scores = (
+        parts.placed(psi),
+        parts.placed(jax.jacrev(lambda c: parts.total(theta, c)[0])(parts.c)).T,
+    )
+    if parts.has_rowwise:
+        own = over_rows(program.graph.run, parts.rows(theta), whole.length)[0]
+        psi, scores = psi + parts.c @ own, scores + own
+    weighted = (
+        jnp.where(parts.c[:, None] > 0, scores, 0) * (columns[-3] * jnp.sqrt(columns[-2]))[:, None]
+    )
+    return psi, sum(objective, 0.0), parts.bread(theta, parts.c), weighted.T @ weighted, scores
+
+
+def _batch_totals(
+    program: Program, whole: Whole, constants: Any, thetas: Any, stacks: Any, places: Any
+) -> Any:
+    def fill(k: jax.Array, outputs: Any) -> Any:
+        columns = [stack[places[0][k]] for stack in stacks]
+        found = _totals(program, whole, constants, thetas[k], columns)
+        return tuple(output.at[k].set(part) for output, part in zip(outputs, found, strict=False))
+
+    slots, p = thetas.shape
+    empty = tuple(jnp.zeros((slots, *shape)) for shape in [(p,), (), (p, p), (p, p)])
+    return lax.fori_loop(0, places[1], fill, empty)
+
+
+def _bread_shares(
+    program: Program, whole: Whole, constants: Any, theta: jax.Array, columns: Any
+) -> Any:
+    parts = _Parts(program, whole, constants, columns)
+    return jnp.moveaxis(jax.jacrev(parts.bread, 1)(theta, parts.c), -1, 0)

@@ -1,0 +1,103 @@
+"""What the ready-made equations share."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypedDict
+
+import numpy as np
+
+from mest import Data, Equation, Formula, OptionError
+from mest.errors import nearest
+
+
+class Block(TypedDict, total=False):
+    """The keywords that every equation takes, as in `Equation`."""
+
+    weights: Any
+    subset: Any
+
+
+def read(formula: str | Formula, block: Block, intercept: bool = True) -> Formula:
+    """Return `formula`, set to learn its levels and knots from the block's rows."""
+    check_block(block)
+    if isinstance(formula, Formula):
+        return Formula(
+            formula.text, subset=block.get("subset"), context=formula.context, intercept=intercept
+        )
+    return Formula(formula, subset=block.get("subset"), intercept=intercept)
+
+
+def check_block(block: Block) -> None:
+    for name in block.keys() - {"weights", "subset"}:
+        raise OptionError(f"there is no option {name!r}. {nearest(name, ['weights', 'subset'])}")
+
+
+def equation(block: Block, **fields: Any) -> Equation:
+    """Return an equation whose functions take its own parameters alone."""
+    check_block(block)
+    return Equation(own=True, **block, **fields)
+
+
+def named(values: Any, names: Sequence[str]) -> Any:
+    """Return starting values that name their elements."""
+    import pandas
+
+    return pandas.Series(np.broadcast_to(values, len(names)), list(names), float)
+
+
+def coefficients(formula: Formula, data: Data, level: Any, **others: float) -> Any:
+    """Return the start at which the linear predictor is about `level`, then the `others`."""
+    names, target = formula.names(data), level - formula.offset(data)
+    if "Intercept" in names and np.ndim(level) == 0:
+        start = np.where(np.array(names) == "Intercept", np.mean(target), 0.0)
+    else:
+        start = least_squares(formula.x(data), np.broadcast_to(target, len(data)), data.weights)
+    return named([*start, *others.values()], [*names, *others])
+
+
+def least_squares(x: np.ndarray, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Return weighted least-squares coefficients, to the accuracy that a start needs."""
+    weighted = x.T * weights
+    gram = weighted @ x
+    scale = np.sqrt(np.where(np.diag(gram) > 0, np.diag(gram), 1))
+    solution = np.linalg.lstsq(
+        gram / scale / scale[:, None], ((weighted @ y).T / scale).T, rcond=1e-14
+    )[0]
+    return (solution.T / scale).T
+
+
+def single_response(formula: Formula, data: Data) -> np.ndarray:
+    y = formula.y(data)
+    if y.ndim != 1:
+        raise OptionError(f"the response of {formula.text!r} must be a single column.")
+    return y
+
+
+def average(values: np.ndarray, data: Data) -> float:
+    return float(np.average(values, weights=data.weights))
+
+
+def spread(values: np.ndarray, data: Data) -> float:
+    """Return the standard deviation, or 1 if there is none."""
+    return average((values - average(values, data)) ** 2, data) ** 0.5 or 1.0
+
+
+def linear(formula: Formula, mean: Callable[[Any], Any] = lambda eta: eta) -> Callable[..., Any]:
+    """Return the `predict` function of a model whose mean is a function of its linear predictor."""
+
+    def predict(row: Any, coefficients: Any, at: Any = None) -> Any:
+        return mean(formula.eta(row, coefficients, at))
+
+    return predict
+
+
+def check_between(name: str, value: Any, lower: float = 0, upper: float = np.inf) -> None:
+    try:
+        inside = np.size(value) > 0 and bool(
+            np.all((lower < np.asarray(value)) & (np.asarray(value) < upper))
+        )
+    except TypeError:
+        inside = False
+    if not inside:
+        raise OptionError(
+            f"{name} must lie strictly between {lower:g} and {upper:g}, not {value!r}."
+        )

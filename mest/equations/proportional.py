@@ -1,0 +1,115 @@
+"""Cox's proportional hazards model."""
+
+from dataclasses import replace
+from typing import Any, Unpack
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from mest import Data, Equation, Feature, Formula, OptionError
+from mest.equations import follow_up
+from mest.equations.common import Block, equation, linear, named, read
+from mest.errors import check_choice
+
+
+def cox(
+    formula: str | Formula, ties: str = "efron", *, times: Any = None, **block: Unpack[Block]
+) -> Equation:
+    """Cox regression, as ``"Surv(time, event) ~ x + strata(site)"``.
+
+    HC0 is Lin and Wei's covariance. ``Surv(entry, time, event)`` gives delayed entry. `predict`
+    gives the relative hazard.
+
+    Parameters
+    ----------
+    ties
+        "efron" or "breslow".
+    times
+        Adds a parameter for each of these times: the log of the cumulative hazard there, at the
+        mean covariates. `predict` then gives survival at those times. Not with strata.
+    """
+    check_choice("ties", ties, ("efron", "breslow"))
+    given = read(formula, block)
+    text, strata = follow_up.without_strata(given.text)
+    model = read(Formula(text, context=given.context), block, intercept=False)
+    risk = follow_up.RiskSets(model, strata)
+    # Centring changes no estimate, and keeps exp from overflowing.
+    centre = Feature(
+        learn=lambda data: data.weights @ model.x(data) / data.weights.sum(), subset=model.subset
+    )
+
+    def eta(row: Any, beta: Any, at: Any = None) -> Any:
+        middle = centre.learned(row)
+        return (model.x(row, at) - middle) @ beta[: len(middle)] + model.offset(row, at)
+
+    def each_event(data: Any, beta: Any, c: Any) -> tuple[Any, Any, Any]:
+        """Return, for each event, its moment, the mean weight of its ties, and its denominator."""
+        event, hazards = follow_up.times(model, data)[2], c * jnp.exp(eta(data, beta))
+        tied, slots = risk.numbers(data)[0], jnp.arange(len(c))
+        moment = jnp.repeat(slots, tied.astype(int), total_repeat_length=len(c))
+        real, count = slots < tied.sum(), jnp.maximum(tied, 1)[moment]
+        denominator = risk.at_risk(data, hazards)[moment]
+        if ties == "efron":
+            gone = (slots - (jnp.cumsum(tied) - tied)[moment]) / count
+            denominator -= gone * risk.leaving(data, hazards * event)[moment]
+        return (
+            moment,
+            real * risk.leaving(data, c * event)[moment] / count,
+            jnp.where(real, denominator, 1.0),
+        )
+
+    def partial_likelihood(data: Any, beta: Any, c: Any) -> Any:
+        _, weight, denominator = each_event(data, beta, c)
+        return (c * follow_up.times(model, data)[2]) @ eta(data, beta) - weight @ jnp.log(
+            denominator
+        )
+
+    def init(data: Data) -> Any:
+        if not model.names(data):
+            raise OptionError("cox needs a covariate. For a curve alone, use kaplan_meier.")
+        return named(0, model.names(data))
+
+    plain = equation(
+        block,
+        logpdf=partial_likelihood,
+        init=init,
+        total=True,
+        predict=linear(model, jnp.exp),
+        limits=(0, np.inf),
+        formula=model,
+    )
+    if times is None:
+        return plain
+    if strata:
+        raise OptionError("cox takes times= only without strata.")
+    grid = follow_up.horizons(times).ravel()
+
+    def with_baseline(data: Any, theta: Any, c: Any) -> Any:
+        beta, (moment, weight, denominator) = theta[: -len(grid)], each_event(data, theta, c)
+        reached = np.searchsorted(risk.moments(data)["time"], grid, side="right")
+        cumulative = (moment < reached[:, None]) @ (weight / denominator)
+        return jax.grad(partial_likelihood, 1)(data, beta, c), jnp.log(cumulative) - theta[
+            -len(grid) :
+        ]
+
+    def init_with_baseline(data: Data) -> Any:
+        _, time, event = follow_up.checked_times(model, data)
+        if not time[event == 1].min() <= grid.min() <= grid.max() <= time.max():
+            raise OptionError(
+                f"times must lie from the first event, at {time[event == 1].min():g}, to the end "
+                f"of follow-up, at {time.max():g}."
+            )
+        return named(0, [*init(data).index, *(f"log_hazard({t:g})" for t in grid)])
+
+    def survival(row: Any, theta: Any, at: Any = None) -> Any:
+        return jnp.exp(-jnp.exp(theta[-len(grid) :] + eta(row, theta, at)))
+
+    return replace(
+        plain,
+        logpdf=None,
+        psi=with_baseline,
+        init=init_with_baseline,
+        predict=survival,
+        limits=(0, 1),
+    )
