@@ -1,5 +1,6 @@
 """Every ready-made equation beside a peer, AIPW against delicatessen, and Cox against lifelines."""
 
+import signal
 import sys
 import warnings
 from contextlib import redirect_stdout
@@ -296,6 +297,23 @@ def extended(n):
     return d.assign(**more, checked=d.index % 2 == 0, effect=5 * dose / (3 + dose) + d["w"])
 
 
+def peer_time(peer, limit=10):
+    def give_up(*_):
+        raise TimeoutError
+
+    signal.signal(signal.SIGALRM, give_up)
+    signal.alarm(2 * limit)
+    try:
+        with redirect_stdout(None):
+            return show(best_of(peer, 1)[0])
+    except TimeoutError:
+        return f"over {limit} s"
+    except (RuntimeError, ValueError, MemoryError):
+        return "fails"
+    finally:
+        signal.alarm(0)
+
+
 def each_equation(only):
     for pair in zip(cases(extended(500)), cases(extended(100_000)), strict=True):
         if only and pair[0][0] not in only:
@@ -303,11 +321,7 @@ def each_equation(only):
         cells = [pair[0][0]]
         for n, (_, model, peer) in zip((500, 100_000), pair, strict=True):
             own = best_of(partial(mest.fit, model, extended(n)), 2)[0]
-            try:
-                with redirect_stdout(None):
-                    theirs = show(best_of(peer, 1)[0]) if peer else "none"
-            except (RuntimeError, ValueError, np.linalg.LinAlgError):
-                theirs = "fails"
+            theirs = peer_time(peer) if peer else "none"
             cells += [show(own), theirs]
         yield cells
 

@@ -195,7 +195,7 @@ def test_ridge_and_bridge_equal_delicatessen():
     ("response", "family", "peer"),
     [("y", "gaussian", None), ("count", "poisson", sm.families.Poisson())],
 )
-def test_the_smooth_elastic_net_is_near_the_exact_one(mix, response, family, peer):
+def test_the_smooth_elastic_net_meets_the_conditions_of_the_exact_one(mix, response, family, peer):
     noise = pd.DataFrame(np.random.default_rng(0).normal(size=(N, 8))).add_prefix("n")
     data, terms = DF.assign(age=stats.zscore(DF["age"])).join(noise), ["age", "sex", *noise]
     formula = f"{response} ~ {' + '.join(terms)}"
@@ -205,11 +205,12 @@ def test_the_smooth_elastic_net_is_near_the_exact_one(mix, response, family, pee
         else eq.elastic_net(formula, 60, mix, family=family),
         data,
     )
-    exact = sm.GLM(data[response], sm.add_constant(data[terms]), peer).fit_regularized(
-        alpha=np.r_[0, [60 / N] * 10], L1_wt=mix, cnvrg_tol=1e-12, maxiter=500
-    )
-    assert (exact.params == 0).any()
-    assert_allclose(fit.params, exact.params, atol=1e-4)
+    slopes, zero = fit.params[1:], np.abs(fit.params[1:]) < 1e-4
+    pull = sm.GLM(data[response], sm.add_constant(data[terms]), peer).score(fit.params, scale=1)
+    assert 0 < zero.sum() < 10
+    assert (np.abs(pull[1:][zero]) < 60 * mix).all()
+    assert_allclose(pull[1:][~zero], 60 * (mix * np.sign(slopes) + (1 - mix) * slopes)[~zero], 1e-6)
+    assert abs(pull[0]) < 1e-7
 
 
 def test_a_penalised_spline_solves_its_normal_equations():

@@ -77,6 +77,10 @@ class Feature:
             return row.derivations.values(self, row.changes + changes, row.subset)
         return _table_row(row).derived((self, changes))
 
+    def is_ready(self, row: Any) -> bool:
+        """Return whether this feature has been computed for the rows that `row` stands for."""
+        return bool(_table_row(row).has(self))
+
     def learned(self, row: Any) -> Any:
         return (row.derivations if isinstance(row, Data) else _table_row(row).keeper).state(self)
 
@@ -203,6 +207,14 @@ class Derivations:
     def __post_init__(self) -> None:
         self.source.keeper = self
 
+    def again(
+        self, source: Source, make_screen: Callable[[], Screen], same_rows: bool = False
+    ) -> "Derivations":
+        """Return derivations for another source that keep what was learned here."""
+        if same_rows:
+            return Derivations(source, make_screen, self.states, {}, self._values, self._rows)
+        return Derivations(source, make_screen, self.states)
+
     @cached_property
     def screen(self) -> Screen:
         # Made late, since a dict's length is that of the columns that turn out to be read.
@@ -258,10 +270,9 @@ class Derivations:
             if missing.any() or infinite.any():
                 self._screen(missing, infinite, rows, label)
             values = values if len(rows) == len(values) else values[rows]
-            self._values[key, subset] = (
-                values.astype(float) if values.dtype.kind in "biuf" else values
-            )
-            # Every formula and start shares this array.
+            values = values.astype(float, copy=False) if values.dtype.kind in "biuf" else values
+            self._values[key, subset] = values.view()
+            # Every formula and start shares this array, which may be the user's own.
             self._values[key, subset].flags.writeable = False
         return self._values[key, subset]
 
@@ -274,6 +285,9 @@ class Derivations:
         if self.screen.dropped > before:
             raise RowsDropped
         self.screen.infinities((infinite.T & inside).T, label)
+
+    def has(self, feature: Feature, subset: Any) -> bool:
+        return (feature, (), Subset.of(subset)) in self._values
 
     def state(self, feature: Feature) -> Any:
         if feature not in self.states:

@@ -3,8 +3,8 @@
 import keyword
 import re
 import warnings
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
 
@@ -88,7 +88,7 @@ class Formula:
         self.context = dict(context or {})
         self._context = {**_SPECIALS, **self.context}
         self._x = self._feature(self.right if intercept else f"{self.right} + 1", intercept, "kept")
-        self._offset = Feature(self._offsets)
+        self._offset, self._changed = Feature(self._offsets), Feature(self._changed_columns)
         self._y = self._feature(f"0 + {self.response}", True, "response")
 
     def __repr__(self) -> str:
@@ -96,7 +96,12 @@ class Formula:
 
     def x(self, row: Any, at: Mapping[Any, Any] | None = None) -> Any:
         """Return the design vector, with the columns in `at` set to the values given."""
-        return self._x(row, at)
+        if not at or isinstance(row, Data) or not self._x.is_ready(row):
+            return self._x(row, at)
+        # Most columns stay as they are, so only those that change are computed and stored again.
+        moved, changed = self._moved(self._x.learned(row), at)[1], self._changed(row, at)
+        x = self._x(row)
+        return x.at[..., np.array(moved)].set(changed) if moved else x
 
     def y(self, row: Any) -> Any:
         """Return the response."""
@@ -143,6 +148,24 @@ class Formula:
 
         return Feature(
             compute, partial(self._learn, text, intercept, part == "response"), self.subset
+        )
+
+    def _moved(self, design: _Design, columns: Iterable[Any]) -> tuple[list[Any], list[int]]:
+        """Return the terms that may involve `columns`, and their positions in the design."""
+        terms = [
+            t
+            for t in design.spec.terms
+            if str(t) in design.terms and any(str(c) in str(t) for c in columns)
+        ]
+        return terms, [k for term in terms for k in design.terms[str(term)]]
+
+    def _changed_columns(self, data: Data) -> np.ndarray:
+        design = self._x.learned(data)
+        terms = self._moved(design, dict(data.changes))[0]
+        if not terms:
+            return np.zeros((len(data), 0))
+        return self._matrix(
+            self.right, data, replace(design, spec=design.spec.subset(terms, ordering="none"))
         )
 
     def _offsets(self, data: Data) -> np.ndarray:

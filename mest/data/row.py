@@ -20,6 +20,8 @@ class Keeper(Protocol):
     def derive(self, request: Any, subset: Any) -> tuple[int, tuple[int, ...]]:
         """Return the number and row shape of a column computed from the data."""
 
+    def has(self, feature: Any, subset: Any) -> bool: ...
+
     def state(self, feature: Any) -> Any: ...
 
 
@@ -83,6 +85,9 @@ class Row(dict[Any, Any]):
 
     def _zeros(self, shape: tuple[int, ...]) -> jax.Array:
         return jnp.zeros((*(() if self.copies is None else self.copies.shape), *shape))
+
+    def has(self, feature: Any) -> bool:
+        return self.keeper.has(feature, self._subset)
 
     def within(self, subset: Any) -> "Row":
         """Return the row as a block that applies to `subset` sees it."""

@@ -55,7 +55,7 @@ class Model:
         """Return the rows that count in other data of the same form, for the same psi."""
         source = Source(data)
         screen = _screen(source, self.settings, self.cov) if weighted else Screen(source)
-        fresh = Derivations(source, lambda: screen, self.derivations.states)
+        fresh = self.derivations.again(source, lambda: screen)
         used = fresh.positions_like(self.derivations, self.intake.used)
         intake = take_in(source, screen, used, partial(elements_read, self.captured))
         check_indices(self.system.on(intake.sample), self.start, intake.labels, intake.describe_row)
@@ -127,7 +127,11 @@ def _bind(
         make_screen = (
             partial(_screen, source, settings, cov) if screen is None else partial(_same, screen)
         )
-        derivations = Derivations(source, make_screen, earlier.states if earlier else {})
+        derivations = (
+            earlier.again(source, make_screen, screen is earlier.screen)
+            if earlier
+            else Derivations(source, make_screen)
+        )
         try:
             parameters = parameters_of(derivations)
             traces = _traces(function, kind, derivations, parameters)

@@ -4,7 +4,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mest.solvers.convergence import NEAR, Outcome, equations_hold, exact_equations, finish, is_near
+from mest.solvers.convergence import (
+    NEAR,
+    Outcome,
+    equations_hold,
+    exact_equations,
+    finish,
+    flat_equations,
+    is_near,
+)
 from mest.solvers.linear import positive_or_one
 from mest.solvers.point import Method, Point, Problem
 
@@ -64,6 +72,8 @@ class Attempt:
                 self.outcome, self.point = finish(
                     self.evaluate, self._before, self.point, self.limit, self._steady
                 )
+                if self.outcome is Outcome.ROOT and flat_equations(self.problem, self.point).any():
+                    self.outcome = Outcome.FLAT
                 self._record()
             elif self.passes >= passes:
                 break

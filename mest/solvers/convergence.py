@@ -4,7 +4,7 @@ from enum import Enum, auto
 
 import numpy as np
 
-from mest.solvers.point import Evaluate, Point
+from mest.solvers.point import Evaluate, Point, Problem
 
 EPS = float(np.finfo(float).eps)
 
@@ -84,7 +84,7 @@ def finish(
             point = point if is_near(point) or before is None else before
             if not steady and not _holds_steady(evaluate, point):
                 return Outcome.SINGULAR, point
-            return (Outcome.FLAT if flat_equations(evaluate, point).any() else Outcome.ROOT), point
+            return Outcome.ROOT, point
         before, point = point, evaluate(point.theta + point.step)
         if not point.finite:
             return Outcome.STALLED, before
@@ -111,7 +111,7 @@ def nudged(theta: np.ndarray, size: float) -> np.ndarray:
     return theta + shares * np.where(theta == 0, size, theta)
 
 
-def flat_equations(evaluate: Evaluate, point: Point) -> np.ndarray:
+def flat_equations(problem: Problem, point: Point) -> np.ndarray:
     """Return which equations stay exactly zero in every row, although they claim a slope.
 
     A fitted probability that has rounded to 1 does this.
@@ -119,9 +119,9 @@ def flat_equations(evaluate: Evaluate, point: Point) -> np.ndarray:
     silent = np.diag(point.meat) == 0
     if not silent.any():
         return silent
-    moved = evaluate(nudged(point.theta, 1e-4))
-    expected = np.abs(point.bread @ (moved.theta - point.theta))
-    return silent & (np.diag(moved.meat) == 0) & (expected > 0)
+    moved = nudged(point.theta, 1e-4)
+    expected = point.bread @ (moved - point.theta)
+    return silent & (problem.totals(moved, full=False).psi == 0) & (expected != 0)
 
 
 def exact_equations(evaluate: Evaluate, point: Point) -> np.ndarray:

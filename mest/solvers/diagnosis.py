@@ -127,7 +127,7 @@ def blew_up(history: Sequence[Iterate], terms: Terms) -> ConvergenceError:
 def _running_off(attempt: Attempt) -> np.ndarray:
     diverging = attempt.diverging()
     if attempt.outcome is Outcome.FLAT and not diverging.any():
-        return flat_equations(attempt.evaluate, attempt.point)
+        return flat_equations(attempt.problem, attempt.point)
     return diverging
 
 

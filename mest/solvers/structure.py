@@ -53,6 +53,8 @@ def stages(
     """
     # A slope can be zero at a round start by chance, so look nearby as well.
     nearby = [theta, nudged(theta, 1e-3)] + [np.abs(nudged(theta, -0.02))] * (named is None)
+    # Named blocks are dense within, so a few rows show which need which.
+    problem = problem.spread(512) if named is not None and problem.is_rowwise else problem
     breads = (np.abs(problem.totals(at).bread) for at in nearby)
     slopes = np.any([np.nan_to_num(bread, posinf=0) > 0 for bread in breads], axis=0)
     order = pairing(slopes.astype(float)) if named is None else np.arange(len(theta))
@@ -67,7 +69,7 @@ def stages(
         ready = left & ~np.isin(blocks, blocks[waiting])
         groups = [ready & (blocks == block) for block in np.unique(blocks[ready])]
         # Each stage costs passes over the data, so many small ones are solved together.
-        for group in groups if len(groups) <= 8 else [ready]:
+        for group in groups if named is None and len(groups) <= 8 else [ready]:
             found.append((order[group], np.flatnonzero(group)))
         left &= ~ready
     return found
