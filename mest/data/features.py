@@ -1,8 +1,9 @@
 """Columns that are computed from the whole of the data before psi sees a row."""
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 
 import jax
@@ -13,7 +14,7 @@ from mest.data.labels import Labels, crossed
 from mest.data.row import Row
 from mest.data.screen import Screen
 from mest.data.source import Source
-from mest.errors import DataError, EquationError, OptionError, counted, nearest
+from mest.errors import DataError, EquationError, OptionError, check_choice, counted, nearest
 
 # Values set by `at`, as pairs of a column and a constant or a function of the data.
 Changes = tuple[tuple[Hashable, Any], ...]
@@ -102,6 +103,45 @@ class Data:
     derivations: "Derivations"
     subset: Subset | None = None
     changes: Changes = ()
+
+    @classmethod
+    def of(
+        cls, table: Any, columns: Iterable[Any], *, missing: str = "raise", subset: Any = None
+    ) -> "Data":
+        """Return the rows of `table` in `subset`, having checked or dropped gaps in `columns`."""
+        check_choice("missing", missing, ("raise", "drop"))
+        source, columns = Source(table), list(columns)
+        screen = cache(lambda: Screen(source, missing))
+        while True:
+            data = cls(Derivations(source, screen), Subset.of(subset))
+            with suppress(RowsDropped):
+                if all(data[column] is not None for column in columns):
+                    return data
+
+    @property
+    def length(self) -> int:
+        """The number of rows in the user's data, whether they count or not."""
+        return len(self.derivations.source)
+
+    def only(self, flags: np.ndarray) -> "Data":
+        """Return those of these rows that `flags` marks."""
+        chosen = np.zeros(self.length, bool)
+        chosen[self.rows[flags]] = True
+        return self.within(chosen)
+
+    def snapshot(self, columns: Iterable[Any]) -> dict[Any, np.ndarray]:
+        """Return unchecked copies of columns in these rows, skipping any that cannot be read."""
+        source, copies = self.derivations.source, {}
+        for key in columns:
+            with suppress(DataError):
+                column = source.per_row(key, "column")[0]
+                if is_numeric(column):
+                    copies[key] = source.column(source.named[key])[self.rows]
+                else:
+                    labels = Labels.read(column, "")
+                    copies[key] = labels.values[self.rows].astype(object)
+                    copies[key][labels.missing[self.rows]] = None
+        return copies
 
     @property
     def rows(self) -> np.ndarray:

@@ -20,7 +20,7 @@ def bucher(a: Any, b: Any) -> Estimates:
     Parameters
     ----------
     a, b
-        Results with equally many estimates, such as those of `delta`, or pairs
+        Results with equally many estimates, such as those of `delta`; MAIC effects; or pairs
         ``(estimate, standard error)``.
     """
     first, second = _as_estimates(a, "a"), _as_estimates(b, "b")
@@ -55,7 +55,7 @@ def _as_estimates(given: Any, name: str) -> Estimates:
     if isinstance(given, Estimates):
         return given
     try:
-        estimate, se = map(float, given)
+        estimate, se = map(float, (given.estimate, given.se) if hasattr(given, "se") else given)
     except (TypeError, ValueError):
         estimate = se = np.nan
     if not (np.isfinite(estimate + se) and se >= 0):
@@ -63,4 +63,6 @@ def _as_estimates(given: Any, name: str) -> Estimates:
             f"{name} must be a result or a pair (estimate, standard error), not {given!r:.60}."
         )
     parameters = Parameters.unbounded(_single(name), np.array([estimate]))
-    return Estimates(parameters, Covariance(np.array([[se**2]]), "given"), name)
+    return Estimates(
+        parameters, Covariance(np.array([[se**2]]), "given", getattr(given, "df", np.inf)), name
+    )

@@ -1,0 +1,182 @@
+"""From patient data to the reported comparison."""
+
+import math
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from mest import DataError, OptionError
+from mest.errors import check_choice, check_count, warn
+from mest.fitting.options import read_seed
+from mest.maic.analysis import Analysis, unweighted
+from mest.maic.comparators import PseudoIPD, Summaries, arm_labels, with_arms
+from mest.maic.effect import Effect
+from mest.maic.matching import match
+from mest.maic.outcomes import Columns, HazardRatio, Outcome
+from mest.maic.result import Comparison
+from mest.maic.target import Target
+
+_LABELS = {
+    "jackknife": "stacked one-step jackknife, with t intervals",
+    "stacked": "stacked HC0, with z intervals, which cover too little under poor overlap",
+    "fixed": "weights and targets taken as known, with z intervals",
+    "bootstrap": "bootstrap with the weights refitted, with percentile intervals",
+}
+
+
+def compare(
+    ipd: Any,
+    target: Target,
+    outcome: Outcome,
+    *,
+    arm: Any = None,
+    treated: Any = None,
+    control: Any = None,
+    comparator: Summaries | PseudoIPD | None = None,
+    variance: str = "jackknife",
+    missing: str = "raise",
+    by_arm: bool = False,
+    method: str = "entropy",
+    scale: str = "n",
+    boundary: str = "raise",
+    worst_case: bool = False,
+    reps: int = 1000,
+    seed: int | None = None,
+) -> Comparison:
+    """Weight a trial to a target population, and compare its treatment with the comparator's.
+
+    Parameters
+    ----------
+    arm, treated, control
+        The column of arms, and the labels to use. Without `control` the comparison is unanchored.
+        Without `arm`, every patient is treated.
+    comparator
+        `Counts`, `Means`, `Rates`, `Published` or `PseudoIPD`. Without one, there is no `indirect`.
+    variance
+        "jackknife", "stacked" (HC0), "fixed" (the conventional interval) or "bootstrap", which
+        takes `reps` and `seed`. All but "fixed" include the sampling error of the targets.
+    missing
+        "drop" leaves out patients who lack a matched covariate, the arm or the outcome.
+    by_arm
+        Whether to match each arm on its own, not both together.
+    method, scale, boundary
+        As in `weights`.
+    worst_case
+        The targets and the comparator's outcome come from the same patients, but their covariance
+        is not published. It is taken as zero, or if True as the largest that it could be.
+    """
+    check_choice("variance", variance, _LABELS)
+    check_count("reps", reps, least=2)
+    if not isinstance(outcome, Outcome) or not isinstance(comparator, Summaries | PseudoIPD | None):
+        raise OptionError(
+            "outcome must be such as maic.Binary(...), and comparator such as maic.Counts(...)."
+        )
+    labels = arm_labels(arm, treated, control)
+    arms = max(len(labels), 1)
+    joint = isinstance(outcome, HazardRatio) and arms == 1
+    if joint and not isinstance(comparator, PseudoIPD):
+        raise OptionError("an unanchored hazard ratio needs comparator=maic.PseudoIPD(...).")
+    pseudo = comparator.read(outcome, arms) if isinstance(comparator, PseudoIPD) else None
+    published = comparator.effect(outcome, arms) if isinstance(comparator, Summaries) else None
+
+    options = arm if by_arm else None, method, scale, missing, boundary
+    weights, data = match(ipd, target, *options, (arm, labels) if labels else None, outcome.columns)
+    columns = with_arms(outcome.read(data), data, arm, labels)
+    names = [f"arm {label!r}" for label in labels] or ["the treated arm"]
+    for name, count in zip(names, np.bincount(columns["arm"], minlength=arms), strict=True):
+        if count < 2:
+            raise DataError(
+                f"{name} has {count} of the patients who are left, and needs at least 2."
+            )
+    outcome.check(columns, names)
+    length = max(len(columns["arm"]), len(pseudo["arm"]) if pseudo else 0)
+    if pseudo is not None and joint:
+        columns = _side_by_side(columns, pseudo)
+    elif pseudo is not None:
+        published = unweighted(outcome, pseudo, length)
+
+    analysis, seed = Analysis(weights, outcome, columns), read_seed(seed)
+    scale_name = outcome.analysis.contrast if arms == 2 or joint else outcome.analysis.single
+    notes = [f"Variance: {_LABELS[variance]}."] + [
+        "The targets and the comparator's outcome are taken as perfectly correlated."
+    ] * worst_case
+    draws = None
+    if variance == "bootstrap":
+        draws, failed = analysis.replicates(reps, seed)
+        notes.append(f"Seed {seed}. {failed:,} of {reps:,} draws gave no estimate.")
+    effects = partial(_effects, analysis, published, joint, scale_name, worst_case, seed)
+    adjusted, indirect = effects(variance, draws)
+    if not adjusted.parts["patients"] > 1e-20 * adjusted.estimate**2:
+        warn(
+            "every patient has the same outcome, so the standard error leaves out their "
+            "uncertainty."
+        )
+    plain = Effect(*_with_se(unweighted(outcome, columns, length)), scale_name)
+    reference = published and Effect(*_with_se(published), scale_name)
+    return Comparison(
+        adjusted,
+        plain,
+        reference or None,
+        indirect,
+        effects("fixed", None),
+        analysis,
+        labels,
+        pseudo,
+        notes,
+    )
+
+
+def _with_se(pair: tuple[float, float]) -> tuple[float, float]:
+    return pair[0], math.sqrt(pair[1])
+
+
+def _side_by_side(columns: Columns, pseudo: Columns) -> Columns:
+    """Return one table, with the comparator's patients as the control arm."""
+    other = {**pseudo, "arm": pseudo["arm"] + 1, "treated": pseudo["treated"] - 1}
+    return {name: np.concatenate([values, other[name]]) for name, values in columns.items()}
+
+
+def _effects(
+    analysis: Analysis,
+    published: tuple[float, float] | None,
+    joint: bool,
+    scale: str,
+    worst_case: bool,
+    seed: int,
+    variance: str,
+    draws: np.ndarray | None,
+) -> tuple[Effect, Effect | None]:
+    """Return the adjusted and the indirect effect under one kind of variance."""
+    patients, inner = analysis.variance("stacked" if draws is not None else variance)
+    if draws is not None:
+        # The draws cover both samples of a joint fit; the sandwich says in what proportion.
+        patients, inner = (
+            np.var(draws, ddof=1) * np.array([patients, inner]) / (patients + inner or 1)
+        )
+    targets = 0.0 if variance == "fixed" else analysis.target_variance
+
+    def effect(shift: float, outer: float, name: str) -> Effect:
+        parts = {
+            "patients": float(patients),
+            "targets": targets,
+            "comparator": float(inner + outer),
+        }
+        total = sum(parts.values()) + worst_case * 2 * math.sqrt(targets * parts["comparator"])
+        df = (
+            analysis.weights.df * (total / patients) ** 2
+            if variance == "jackknife" and patients
+            else math.inf
+        )
+        spread = math.sqrt(max(total - patients - inner, 0))
+        noisy = (
+            None
+            if draws is None
+            else draws - shift + np.random.default_rng([seed, 1]).normal(0, spread, len(draws))
+        )
+        return Effect(analysis.estimate - shift, math.sqrt(total), name, df, parts, noisy)
+
+    adjusted = effect(0.0, 0.0, scale)
+    if published is None:
+        return adjusted, adjusted if joint else None
+    return adjusted, effect(*published, analysis.outcome.analysis.contrast)

@@ -1,0 +1,225 @@
+"""The outcomes that can be compared, each as an equation for the arms of a trial.
+
+Each works on a tidy dict of columns, in which "arm" is 0 for treated and 1 for control.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+
+import mest
+from mest import Data, DataError, Equation
+from mest import equations as eq
+from mest.equations.common import check_between
+from mest.errors import check_choice
+
+Columns = dict[str, np.ndarray]
+
+
+class Scale(NamedTuple):
+    """The name of the analysis scale for a contrast and for one arm, and the way to it."""
+
+    contrast: str
+    single: str
+    curve: Callable[[Any], Any] = np.asarray
+    slope: Callable[[Any], Any] = np.ones_like
+
+    @property
+    def is_log(self) -> bool:
+        return self.contrast.startswith("log ")
+
+
+_BINARY = {
+    "OR": Scale("log OR", "log odds", lambda p: np.log(p / (1 - p)), lambda p: 1 / (p * (1 - p))),
+    "RR": Scale("log RR", "log risk", np.log, np.reciprocal),
+    "RD": Scale("RD", "risk"),
+}
+
+
+class Outcome(ABC):
+    """`is_survival` outcomes are totals that are not row-wise."""
+
+    is_survival: ClassVar[bool] = False
+
+    @property
+    @abstractmethod
+    def columns(self) -> list[Any]: ...
+
+    @property
+    @abstractmethod
+    def analysis(self) -> Scale: ...
+
+    @abstractmethod
+    def read(self, data: Data) -> Columns:
+        """Return the checked outcome of each patient."""
+
+    def check(self, columns: Columns, names: list[str]) -> None:
+        """Refuse arms that leave the effect undefined on its scale."""
+        with np.errstate(all="ignore"):
+            means = np.bincount(columns["arm"], columns["y"]) / np.bincount(
+                columns["arm"], columns["exposure"]
+            )
+            for k in np.flatnonzero(~np.isfinite(self.analysis.curve(means)))[:1]:
+                raise DataError(
+                    f"{names[k]} has a mean outcome of {means[k]:g}, so its "
+                    f"{self.analysis.single} is infinite."
+                )
+
+    def equation(self, arms: int, weights: Any) -> Equation:
+        """Return the equation for each arm's mean, or mean per unit of exposure."""
+
+        def psi(row: Any, means: Any) -> Any:
+            return (row["arm"] == np.arange(arms)) * (row["y"] - means * row["exposure"])
+
+        return Equation(psi, np.zeros(arms), own=True, weights=weights)
+
+    def contrast(self, values: np.ndarray) -> tuple[float, np.ndarray]:
+        """Return the first arm less any second on the analysis scale, and its gradient."""
+        signs = np.array([1, -1])[: len(values)]
+        return float(signs @ self.analysis.curve(values)), signs * self.analysis.slope(values)
+
+
+@dataclass(frozen=True)
+class Continuous(Outcome):
+    """A difference in means."""
+
+    column: Any
+    analysis = Scale("mean difference", "mean")
+
+    @property
+    def columns(self) -> list[Any]:
+        return [self.column]
+
+    def read(self, data: Data) -> Columns:
+        return {"y": data.numbers(self.column), "exposure": np.ones(len(data))}
+
+
+@dataclass(frozen=True)
+class Binary(Outcome):
+    """A 0/1 outcome, by its odds ratio ("OR"), risk ratio ("RR") or risk difference ("RD")."""
+
+    column: Any
+    scale: str = "OR"
+
+    def __post_init__(self) -> None:
+        check_choice("scale", self.scale, _BINARY)
+
+    @property
+    def columns(self) -> list[Any]:
+        return [self.column]
+
+    @property
+    def analysis(self) -> Scale:
+        return _BINARY[self.scale]
+
+    def read(self, data: Data) -> Columns:
+        return {"y": _zero_or_one(data, self.column), "exposure": np.ones(len(data))}
+
+
+@dataclass(frozen=True)
+class Rate(Outcome):
+    """A ratio of rates: counts of `events` over `exposure`."""
+
+    events: Any
+    exposure: Any
+    analysis = Scale("log rate ratio", "log rate", np.log, np.reciprocal)
+
+    @property
+    def columns(self) -> list[Any]:
+        return [self.events, self.exposure]
+
+    def read(self, data: Data) -> Columns:
+        data.require(
+            data[self.columns] >= 0, f"{self.events!r} and {self.exposure!r} must be zero or more"
+        )
+        return {"y": data[self.events], "exposure": data[self.exposure]}
+
+
+@dataclass(frozen=True)
+class TimeToEvent(Outcome):
+    """`event` is 1 for an event at `time`, and 0 if follow-up ended then."""
+
+    time: Any
+    event: Any
+    is_survival = True
+
+    @property
+    def columns(self) -> list[Any]:
+        return [self.time, self.event]
+
+    def read(self, data: Data) -> Columns:
+        data.require(data.numbers(self.time) >= 0, f"{self.time!r} must be zero or more")
+        return {"time": data[self.time], "event": _zero_or_one(data, self.event)}
+
+    def _check_follow_up(self, columns: Columns, names: list[str], horizon: float) -> None:
+        for k, name in enumerate(names):
+            time, event = (columns[c][columns["arm"] == k] for c in ("time", "event"))
+            if horizon > time.max() and not event[time == time.max()].all():
+                raise DataError(
+                    f"follow-up in {name} ends at {time.max():g}, so survival is unknown up to "
+                    f"{horizon:g}."
+                )
+
+
+_BY_ARM = "Surv(time, event) ~ arm"
+
+
+@dataclass(frozen=True)
+class HazardRatio(TimeToEvent):
+    """Cox's hazard ratio, with "efron" or "breslow" ties. Unanchored, it needs `PseudoIPD`."""
+
+    ties: str = "efron"
+    analysis = Scale("log HR", "log HR")
+
+    def __post_init__(self) -> None:
+        check_choice("ties", self.ties, ("efron", "breslow"))
+
+    def check(self, columns: Columns, names: list[str]) -> None:
+        for k in np.flatnonzero(np.bincount(columns["arm"], columns["event"]) == 0)[:1]:
+            raise DataError(f"{names[k]} has no event, so there is no hazard ratio.")
+
+    def equation(self, arms: int, weights: Any) -> Equation:
+        return eq.cox(mest.Formula("Surv(time, event) ~ treated"), self.ties, weights=weights)
+
+
+@dataclass(frozen=True)
+class SurvivalAt(TimeToEvent):
+    """A difference in Kaplan-Meier survival at the time `at`."""
+
+    at: float
+    analysis = Scale("survival difference", "survival")
+
+    def __post_init__(self) -> None:
+        check_between("at", self.at)
+
+    def check(self, columns: Columns, names: list[str]) -> None:
+        self._check_follow_up(columns, names, self.at)
+
+    def equation(self, arms: int, weights: Any) -> Equation:
+        return eq.kaplan_meier(_BY_ARM, [self.at], weights=weights)
+
+
+@dataclass(frozen=True)
+class RMST(TimeToEvent):
+    """A difference in mean survival time, restricted to `horizon`."""
+
+    horizon: float
+    analysis = Scale("RMST difference", "RMST")
+
+    def __post_init__(self) -> None:
+        check_between("horizon", self.horizon)
+
+    def check(self, columns: Columns, names: list[str]) -> None:
+        self._check_follow_up(columns, names, self.horizon)
+
+    def equation(self, arms: int, weights: Any) -> Equation:
+        return eq.restricted_mean(_BY_ARM, self.horizon, weights=weights)
+
+
+def _zero_or_one(data: Data, column: Any) -> np.ndarray:
+    values = data.numbers(column)
+    data.require((values == 0) | (values == 1), f"{column!r} must be 0 or 1")
+    return values
