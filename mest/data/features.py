@@ -376,6 +376,12 @@ class Derivations:
         position = self.requests[request, subset]
         return position - self.source.own_columns, self.source.row_shapes[position]
 
+    def offer_computed(self) -> None:
+        """Add the features computed so far as columns, which spares psi a second trace."""
+        for feature, changes, subset in [key for key in self._values if len(key) == 3]:
+            if subset is None:
+                self.derive((feature, changes), None)
+
     def positions_like(self, other: "Derivations", positions: Sequence[int]) -> list[int]:
         """Return where the columns at `positions` in `other` are here, deriving them if need be."""
         asked = {position: request for request, position in other.requests.items()}

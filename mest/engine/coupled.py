@@ -26,6 +26,7 @@ from mest.errors import OptionError
 # Leverage needs each row's share of the bread, and so an (n, p, p) array.
 _MOST_SHARES = 50_000_000
 _ROWS_IN_A_BATCH = 1 << 14
+_LIGHT_NUMBERS = 1 << 13
 
 
 def padded_length(rows: int) -> int:
@@ -88,9 +89,12 @@ class Coupled(System):
         return [*chunk.columns, real * chunk.weights, freq, freq if countable else 1.0 * real]
 
     def _call(self, kernel: Callable[..., Any], *arguments: Any) -> Any:
+        light = kernel is _totals and self.whole.length * self.program.equations <= _LIGHT_NUMBERS
         with jax.enable_x64(True), jax.default_device(self.device):
             constants = self.constants, self.whole_constants
-            return self.program.call(kernel, (self.whole,), self.device, constants, *arguments)
+            return self.program.call(
+                kernel, (self.whole,), self.device, constants, *arguments, light=light
+            )
 
     @cached_property
     def _columns(self) -> list[np.ndarray]:

@@ -70,15 +70,22 @@ class Program:
         return self._memo[key]
 
     def call(
-        self, kernel: Callable[..., Any], static: tuple[Any, ...], key: Any, *args: Any
+        self,
+        kernel: Callable[..., Any],
+        static: tuple[Any, ...],
+        key: Any,
+        *args: Any,
+        light: bool = False,
     ) -> Any:
         """Run ``kernel(self, *static, *args)``, compiled once for each `static` and `key`.
 
         `key` stands for the device and for the shapes in `args` that the graph does not fix.
+        A `light` kernel does so little work that optimising it would cost more than it saves.
         """
+        options: Any = {"xla_backend_optimization_level": 0} if light else None
         compiled = self.once(
             (kernel, static, key),
-            lambda: jax.jit(partial(kernel, self, *static)).lower(*args).compile(),
+            lambda: jax.jit(partial(kernel, self, *static)).lower(*args).compile(options),
         )
         return compiled(*args)
 

@@ -14,6 +14,22 @@ from mest.equations.common import Block, equation, named, read
 _DEFAULT_TIMES = 20
 
 
+@follow_up.traced_once
+def _product_limit(rows: follow_up.Rows, c: Any, first: Any) -> Any:
+    """Return survival after each moment, starting afresh at the `first` moment of its group."""
+    events, exposed = rows.leaving(rows.copies * rows.event), rows.at_risk(rows.copies)
+    # Counts, unlike sums of weights, tell exactly where a curve drops to zero.
+    emptied, usual = (events > 0) & (events == exposed), (events > 0) & (events < exposed)
+    failing = rows.leaving(c * rows.event)
+    hazard = jnp.where(usual, failing, 0) / jnp.where(usual, rows.at_risk(c), 1)
+
+    def running(values: Any) -> Any:
+        sums = jnp.cumsum(values)
+        return sums - (sums - values)[first]
+
+    return jnp.exp(running(jnp.log1p(-hazard))) * (running(1.0 * emptied) == 0)
+
+
 class _Curves:
     """One product-limit curve for each group of the columns on a formula's right side."""
 
@@ -24,19 +40,9 @@ class _Curves:
 
     def after_each_moment(self, data: Any, c: Any) -> Any:
         """Return survival just after each moment, on the curve of that moment's group."""
-        events, exposed = self.risk.numbers(data)
-        # Counts, unlike sums of weights, tell exactly where a curve drops to zero.
-        emptied, usual = (events > 0) & (events == exposed), (events > 0) & (events < exposed)
-        failing = self.risk.leaving(data, c * follow_up.times(self.model, data)[2])
-        hazard = jnp.where(usual, failing, 0) / jnp.where(usual, self.risk.at_risk(data, c), 1)
         stratum = self.risk.moments(data)["stratum"]
         first = self.risk.padded(data, np.searchsorted(stratum, stratum))
-
-        def running(values: Any) -> Any:
-            sums = jnp.cumsum(values)
-            return sums - (sums - values)[first]
-
-        return jnp.exp(running(jnp.log1p(-hazard))) * (running(1.0 * emptied) == 0)
+        return _product_limit(self.risk.rows(data), c, first)
 
     def each(self, data: Data) -> list[tuple[str, np.ndarray, np.ndarray, bool]]:
         """Return each group's name, moments and event times, and whether its curve ends at zero."""

@@ -2,10 +2,10 @@
 
 import re
 from collections.abc import Sequence
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from mest import Data, DataError, Feature, Formula, OptionError
@@ -96,18 +96,11 @@ class RiskSets:
     def last(self, data: Any) -> Any:
         return self.spans(data)[:, 1].astype(int)
 
-    def leaving(self, data: Any, values: Any) -> Any:
-        """Return the sum of `values` over the rows whose time is each moment."""
-        return jax.ops.segment_sum(values, self.last(data), len(values))
-
-    def at_risk(self, data: Any, values: Any) -> Any:
-        changes = self.leaving(data, values)
-        if self.moments(data)["staggered"]:
-            # Index -1, for those at risk from the very start, is dropped.
-            changes -= jax.ops.segment_sum(
-                values, self.spans(data)[:, 0].astype(int) - 1, len(values)
-            )
-        return jax.lax.cumsum(changes, reverse=True)
+    def rows(self, data: Any) -> "Rows":
+        """Return the arrays of a total that the sums need."""
+        staggered = self.moments(data)["staggered"]
+        first = self.spans(data)[:, 0].astype(int) if staggered else None
+        return Rows(first, self.last(data), times(self.model, data)[2], data.copies)
 
     def padded(self, data: Any, values: np.ndarray) -> np.ndarray:
         """Return values by moment, on the last axis, with zeros up to the length of the sums."""
@@ -115,7 +108,26 @@ class RiskSets:
             values, [(0, 0)] * (values.ndim - 1) + [(0, len(data.copies) - values.shape[-1])]
         )
 
-    def numbers(self, data: Any) -> tuple[Any, Any]:
-        """Return how many events there are at each moment, and how many rows are at risk."""
-        event = times(self.model, data)[2]
-        return self.leaving(data, data.copies * event), self.at_risk(data, jnp.asarray(data.copies))
+
+class Rows(NamedTuple):
+    """Each row's first moment (None if all are 0), last moment, event and copies."""
+
+    first: Any
+    last: Any
+    event: Any
+    copies: Any
+
+    def leaving(self, values: Any) -> Any:
+        """Return the sum of `values` over the rows whose time is each moment."""
+        return jax.ops.segment_sum(values, self.last, len(values))
+
+    def at_risk(self, values: Any) -> Any:
+        changes = self.leaving(values)
+        if self.first is not None:
+            # Index -1, for those at risk from the very start, is dropped.
+            changes -= jax.ops.segment_sum(values, self.first - 1, len(values))
+        return jax.lax.cumsum(changes, reverse=True)
+
+
+# A function of its arguments alone need not be traced again at every fit.
+traced_once = partial(jax.jit, inline=True)

@@ -1,6 +1,7 @@
 """Cox's proportional hazards model."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Any, Unpack
 
 import jax
@@ -43,31 +44,14 @@ def cox(
         middle = centre.learned(row)
         return (model.x(row, at) - middle) @ beta[: len(middle)] + model.offset(row, at)
 
-    def each_event(data: Any, beta: Any, c: Any) -> tuple[Any, Any, Any]:
-        """Return, for each event, its moment, the mean weight of its ties, and its denominator."""
-        event, hazards = follow_up.times(model, data)[2], c * jnp.exp(eta(data, beta))
-        tied, slots = risk.numbers(data)[0], jnp.arange(len(c))
-        moment = jnp.repeat(slots, tied.astype(int), total_repeat_length=len(c))
-        real, count = slots < tied.sum(), jnp.maximum(tied, 1)[moment]
-        denominator = risk.at_risk(data, hazards)[moment]
-        if ties == "efron":
-            gone = (slots - (jnp.cumsum(tied) - tied)[moment]) / count
-            denominator -= gone * risk.leaving(data, hazards * event)[moment]
-        return (
-            moment,
-            real * risk.leaving(data, c * event)[moment] / count,
-            jnp.where(real, denominator, 1.0),
-        )
-
     def partial_likelihood(data: Any, beta: Any, c: Any) -> Any:
-        _, weight, denominator = each_event(data, beta, c)
-        return (c * follow_up.times(model, data)[2]) @ eta(data, beta) - weight @ jnp.log(
-            denominator
-        )
+        return _partial_likelihood(risk.rows(data), eta(data, beta), c, ties)
 
     def init(data: Data) -> Any:
         if not model.names(data):
             raise OptionError("cox needs a covariate. For a curve alone, use kaplan_meier.")
+        risk.last(data)  # Bad times are refused here, before psi is traced.
+        centre.learned(data)
         return named(0, model.names(data))
 
     plain = equation(
@@ -86,7 +70,8 @@ def cox(
     grid = follow_up.horizons(times).ravel()
 
     def with_baseline(data: Any, theta: Any, c: Any) -> Any:
-        beta, (moment, weight, denominator) = theta[: -len(grid)], each_event(data, theta, c)
+        beta = theta[: -len(grid)]
+        moment, weight, denominator = _each_event(risk.rows(data), eta(data, beta), c, ties)
         reached = np.searchsorted(risk.moments(data)["time"], grid, side="right")
         cumulative = (moment < reached[:, None]) @ (weight / denominator)
         return jax.grad(partial_likelihood, 1)(data, beta, c), jnp.log(cumulative) - theta[
@@ -113,3 +98,23 @@ def cox(
         predict=survival,
         limits=(0, 1),
     )
+
+
+def _each_event(rows: follow_up.Rows, eta: Any, c: Any, ties: str) -> tuple[Any, Any, Any]:
+    """Return, for each event, its moment, the mean weight of its ties, and its denominator."""
+    hazards, tied = c * jnp.exp(eta), rows.leaving(rows.copies * rows.event)
+    slots = jnp.arange(len(c))
+    moment = jnp.repeat(slots, tied.astype(int), total_repeat_length=len(c))
+    real, count = slots < tied.sum(), jnp.maximum(tied, 1)[moment]
+    denominator = rows.at_risk(hazards)[moment]
+    if ties == "efron":
+        gone = (slots - (jnp.cumsum(tied) - tied)[moment]) / count
+        denominator -= gone * rows.leaving(hazards * rows.event)[moment]
+    weight = real * rows.leaving(c * rows.event)[moment] / count
+    return moment, weight, jnp.where(real, denominator, 1.0)
+
+
+@partial(follow_up.traced_once, static_argnames="ties")
+def _partial_likelihood(rows: follow_up.Rows, eta: Any, c: Any, ties: str) -> Any:
+    _, weight, denominator = _each_event(rows, eta, c, ties)
+    return (c * rows.event) @ eta - weight @ jnp.log(denominator)

@@ -177,6 +177,7 @@ def _traces(
 ) -> list[Captured]:
     """Return the trace of the row-wise equations, and that of the totals if there are any."""
     source = derivations.source
+    derivations.offer_computed()
     while True:
         columns = len(source.labels)
         if not isinstance(function, Assembly):

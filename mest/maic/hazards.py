@@ -42,7 +42,11 @@ class HazardsCheck:
                     p_value(test.pvalue),
                 ]
             )
-        note = "Wald test that the two hazard ratios are equal, with the weights taken as known. A small p means that one hazard ratio does not describe the trial: compare restricted means instead."
+        note = (
+            "Wald test that the two hazard ratios are equal, with the weights taken as known. A "
+            "small p means that one hazard ratio does not describe the trial: compare restricted "
+            "means instead."
+        )
         return Table.of("Proportional hazards", rows, [note])
 
     def __repr__(self) -> str:

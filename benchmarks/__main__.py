@@ -1,0 +1,7 @@
+"""Run the speed and accuracy benchmarks, each in its own process. Coverage studies run alone."""
+
+import subprocess
+import sys
+
+for name in ("regression", "inference", "nist", "maic_speed", "equations"):
+    subprocess.run([sys.executable, "-m", f"benchmarks.{name}"], check=True)
