@@ -3,6 +3,8 @@
 Three normal covariates modify the effect. The target population is shifted in each by 0.2, 0.45
 or 0.7 SD (good, fair and poor overlap). Under the wrong weight model it is shifted by 0.45, and
 is skewed and narrower too, while only the means are matched.
+
+Arguments: the samples in each cell, then any outcomes to run alone.
 """
 
 import itertools
@@ -15,6 +17,7 @@ import numpy as np
 import mest
 from benchmarks.timing import table
 from mest import maic
+from mest.maic.analysis import unweighted
 
 SHIFTS = {"good": 0.2, "fair": 0.45, "poor": 0.7, "wrong model": 0.45}
 OUTCOMES = {
@@ -59,10 +62,9 @@ def truth(name, overlap):
     rng, values = np.random.default_rng(0), []
     for _ in range(4):
         data = trial(rng, covariates(rng, 500_000, overlap))
-        here = maic.Target(mean={"u": data["u"].mean()}, n=np.inf)
-        values.append(
-            maic.compare(data, here, OUTCOMES[name], variance="fixed", **ARMS).unadjusted.estimate
-        )
+        columns = OUTCOMES[name].read(mest.Data.of(data, []))
+        arms = {"treated": data["arm"], "arm": 1 - data["arm"]}
+        values.append(unweighted(OUTCOMES[name], columns | arms)[0][0])
     return np.mean(values)
 
 
@@ -94,12 +96,12 @@ def cell(job):
     return name, overlap, n, f"{np.median(sizes):.0f}", *cells, reps - len(limits)
 
 
-def main(reps):
+def main(reps=500, *outcomes):
     with multiprocessing.get_context("spawn").Pool() as pool:
-        designs = list(itertools.product(OUTCOMES, SHIFTS))
+        designs = list(itertools.product(outcomes or OUTCOMES, SHIFTS))
         truths = pool.starmap(truth, designs)
         jobs = [
-            (*design, n, reps, true)
+            (*design, n, int(reps), true)
             for design, true in zip(designs, truths, strict=True)
             for n in (100, 300, 1000)
         ]
@@ -117,4 +119,4 @@ def main(reps):
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]) if sys.argv[1:] else 1000)
+    main(*sys.argv[1:])

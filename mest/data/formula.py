@@ -5,7 +5,7 @@ import re
 import warnings
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property, lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -39,6 +39,13 @@ def split(text: str, separator: str) -> list[str]:
         else:
             parts[-1] += token
     return [part.strip() for part in parts]
+
+
+@lru_cache
+def _parsed(text: str) -> Any:
+    import formulaic
+
+    return formulaic.Formula(text)
 
 
 @dataclass(frozen=True)
@@ -213,11 +220,9 @@ class Formula:
         return pandas.DataFrame(columns, index=pandas.RangeIndex(len(data)), copy=False)
 
     def _learn(self, text: str, intercept: bool, is_response: bool, data: Data) -> _Design:
-        import formulaic
-
         frame = self._frame(text, data, numeric=is_response)
         options = {"context": self._context, "output": "numpy", "na_action": "ignore"}
-        matrix = self._guarded(lambda: formulaic.Formula(text).get_model_matrix(frame, **options))
+        matrix = self._guarded(lambda: _parsed(text).get_model_matrix(frame, **options))
         spec = getattr(matrix, "model_spec", None)
         if not hasattr(spec, "term_indices"):
             raise OptionError(f"the formula {self.text!r} has more parts than this model takes.")

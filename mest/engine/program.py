@@ -18,6 +18,11 @@ MOST_PROGRAMS = 64
 _BLOCK_NUMBERS, _BLOCK_ROWS = 1 << 20, 512
 _CHUNK_NUMBERS, _CHUNK_ROWS = 700_000, 32_768
 
+# Up to JAX 0.10, XLA also offers its older emitters, which compile in half the time.
+_LIGHT: dict[str, Any] = {"xla_backend_optimization_level": 0} | (
+    {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else {}
+)
+
 _programs: OrderedDict[Hashable, "Program"] = OrderedDict()
 _lock = threading.RLock()
 
@@ -82,10 +87,13 @@ class Program:
         `key` stands for the device and for the shapes in `args` that the graph does not fix.
         A `light` kernel does so little work that optimising it would cost more than it saves.
         """
-        options: Any = {"xla_backend_optimization_level": 0} if light else None
         compiled = self.once(
             (kernel, static, key),
-            lambda: jax.jit(partial(kernel, self, *static)).lower(*args).compile(options),
+            lambda: (
+                jax.jit(partial(kernel, self, *static))
+                .lower(*args)
+                .compile(_LIGHT if light else None)
+            ),
         )
         return compiled(*args)
 

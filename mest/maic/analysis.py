@@ -21,18 +21,22 @@ def quietly(equation: Any, columns: Columns, **options: Any) -> Fit:
         return mest.fit(equation, columns, **options)
 
 
-def unweighted(outcome: Outcome, columns: Columns, length: int = 0) -> tuple[float, float]:
-    """Return the plain estimate and its HC0 variance."""
-    rows = len(columns["arm"])
-    # Rows of weight zero bring trials to one length, at which they share a compilation.
-    filled = {name: np.resize(values, max(rows, length)) for name, values in columns.items()}
-    fit = quietly(
-        outcome.equation(columns["arm"].max() + 1, None),
-        filled,
-        weights=np.arange(max(rows, length)) < rows,
-    )
-    estimate, gradient = outcome.contrast(fit.vector)
-    return estimate, float(gradient @ fit.cov @ gradient)
+def unweighted(outcome: Outcome, *trials: Columns) -> list[tuple[float, float]]:
+    """Return the plain estimate and its HC0 variance in one trial, or in two from one fit."""
+    arms = trials[0]["arm"].max() + 1
+    columns = {name: np.concatenate([trial[name] for trial in trials]) for name in trials[0]}
+    number = np.repeat(np.arange(len(trials)), [len(trial["arm"]) for trial in trials])
+    columns |= {
+        "trial": number,
+        "arm": columns["arm"] + arms * number,
+        "treated": columns["treated"] * (number == 0),
+        "comparator": columns["treated"] * (number == 1),
+    }
+    fit, found = quietly(outcome.equation(arms * len(trials), None), columns), []
+    for own in np.split(np.arange(len(fit.names)), len(trials)):
+        estimate, gradient = outcome.contrast(fit.vector[own])
+        found.append((estimate, float(gradient @ fit.cov[np.ix_(own, own)] @ gradient)))
+    return found
 
 
 @dataclass(frozen=True)

@@ -90,11 +90,10 @@ def compare(
                 f"{name} has {count} of the patients who are left, and needs at least 2."
             )
     outcome.check(columns, names)
-    length = max(len(columns["arm"]), len(pseudo["arm"]) if pseudo else 0)
     if pseudo is not None and joint:
         columns = _side_by_side(columns, pseudo)
-    elif pseudo is not None:
-        published = unweighted(outcome, pseudo, length)
+    plain, *other = unweighted(outcome, columns, *[pseudo] if pseudo and not joint else [])
+    published = other[0] if other else published
 
     analysis, seed = Analysis(weights, outcome, columns), read_seed(seed)
     scale_name = outcome.analysis.contrast if arms == 2 or joint else outcome.analysis.single
@@ -112,11 +111,10 @@ def compare(
             "every patient has the same outcome, so the standard error leaves out their "
             "uncertainty."
         )
-    plain = Effect(*_with_se(unweighted(outcome, columns, length)), scale_name)
     reference = published and Effect(*_with_se(published), scale_name)
     return Comparison(
         adjusted,
-        plain,
+        Effect(*_with_se(plain), scale_name),
         reference or None,
         indirect,
         effects("fixed", None),

@@ -10,7 +10,6 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-import mest
 from mest import Data, DataError, Equation
 from mest import equations as eq
 from mest.equations.common import check_between
@@ -182,7 +181,8 @@ class HazardRatio(TimeToEvent):
             raise DataError(f"{names[k]} has no event, so there is no hazard ratio.")
 
     def equation(self, arms: int, weights: Any) -> Equation:
-        return eq.cox(mest.Formula("Surv(time, event) ~ treated"), self.ties, weights=weights)
+        second_trial = " + comparator + strata(trial)" if arms > 2 else ""
+        return eq.cox(f"Surv(time, event) ~ treated{second_trial}", self.ties, weights=weights)
 
 
 @dataclass(frozen=True)
