@@ -15,6 +15,7 @@ from jax.extend import core, source_info_util
 from mest.engine.graph import Graph, Inputs, Op
 
 _JAX = os.path.join(os.path.dirname(jax.__file__), "_src", "")
+_MEST = os.path.join(os.path.dirname(os.path.dirname(__file__)), "equations", "")
 # Derivative rules from these parts of JAX close over nothing of the user's.
 _FIXED_RULES = tuple(f" at {_JAX}{part}" for part in ("nn", "numpy", "scipy", f"lax{os.sep}other"))
 _INLINED = {"jit": "jaxpr", "closed_call": "call_jaxpr", "remat2": "jaxpr"}
@@ -160,7 +161,8 @@ class _Reader:
             inputs = [name(atom) for atom in eqn.invars]
             if eqn.primitive.name in _INLINED:
                 body = eqn.params[_INLINED[eqn.primitive.name]]
-                self.maybe_stale |= _is_users(body)
+                # mest's own jitted helpers close over nothing.
+                self.maybe_stale |= _is_users(body) and _MEST not in _origin(body)
                 outputs: Sequence[Any] = self.read(body, inputs, final=False)
             elif eqn.primitive.name == "convert_element_type" and self.folds(eqn, inputs[0]):
                 literal = _is_literal(inputs[0])
@@ -228,8 +230,12 @@ def _is_literal(atom: Any) -> bool:
     return isinstance(atom, core.Literal)
 
 
+def _origin(closed: Any) -> str:
+    return str(getattr(closed, "jaxpr", closed).debug_info.func_src_info)
+
+
 def _is_users(closed: Any) -> bool:
-    return _JAX not in str(getattr(closed, "jaxpr", closed).debug_info.func_src_info)
+    return _JAX not in _origin(closed)
 
 
 def _struct(aval: Any) -> jax.ShapeDtypeStruct:

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any, Unpack
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 
@@ -14,7 +15,7 @@ from mest.equations.common import Block, equation, named, read
 _DEFAULT_TIMES = 20
 
 
-@follow_up.traced_once
+@jax.jit
 def _product_limit(rows: follow_up.Rows, c: Any, first: Any) -> Any:
     """Return survival after each moment, starting afresh at the `first` moment of its group."""
     events, exposed = rows.leaving(rows.copies * rows.event), rows.at_risk(rows.copies)

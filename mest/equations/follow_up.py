@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Sequence
-from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -127,7 +126,3 @@ class Rows(NamedTuple):
             # Index -1, for those at risk from the very start, is dropped.
             changes -= jax.ops.segment_sum(values, self.first - 1, len(values))
         return jax.lax.cumsum(changes, reverse=True)
-
-
-# A function of its arguments alone need not be traced again at every fit.
-traced_once = partial(jax.jit, inline=True)

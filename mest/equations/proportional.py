@@ -114,7 +114,8 @@ def _each_event(rows: follow_up.Rows, eta: Any, c: Any, ties: str) -> tuple[Any,
     return moment, weight, jnp.where(real, denominator, 1.0)
 
 
-@partial(follow_up.traced_once, static_argnames="ties")
+# A function of its arguments alone need not be traced again at every fit.
+@partial(jax.jit, static_argnames="ties")
 def _partial_likelihood(rows: follow_up.Rows, eta: Any, c: Any, ties: str) -> Any:
     _, weight, denominator = _each_event(rows, eta, c, ties)
     return (c * rows.event) @ eta - weight @ jnp.log(denominator)
