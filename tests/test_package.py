@@ -10,22 +10,13 @@ from pathlib import Path
 import matplotlib
 import pytest
 
+import mest
+
 matplotlib.use("agg")
 ROOT = Path(__file__).parents[1]
-LAYERS = [
-    *(
-        "errors",
-        "progress",
-        "threads",
-        "plotting",
-        "model",
-        "data",
-        "equation",
-        "engine",
-        "solvers",
-    ),
-    *("covariance", "inference", "fitting", "equations", "maic", "__init__"),
-]
+PLUMBING = ["errors", "progress", "threads", "plotting"]
+CORE = ["model", "data", "equation", "engine", "solvers", "covariance", "inference", "fitting"]
+LAYERS = [*PLUMBING, *CORE, "public names", "equations", "maic", "__init__"]
 PAGES = {
     page.name: blocks
     for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -39,6 +30,7 @@ def test_a_module_imports_only_from_the_layers_above_it():
         for node in ast.walk(ast.parse(path.read_text())):
             if isinstance(node, ast.ImportFrom) and node.module.split(".")[0] == "mest":
                 used = node.module.split(".")[1:2] or [alias.name for alias in node.names]
+                used = ["public names" if name in mest.__all__ else name for name in used]
                 assert all(LAYERS.index(name) <= layer for name in used), (path, used)
 
 
