@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from mest.data.features import Subset
+from mest.data.features import Data, Subset
 from mest.errors import EquationError
 from mest.model.layout import Path
 
@@ -88,6 +88,10 @@ class Equation:
     @property
     def kind(self) -> str:
         return next(kind for kind in ("psi", "logpdf", "loss") if getattr(self, kind) is not None)
+
+    def start(self, data: Data) -> Any:
+        """Return the starting values, from the rows of `data` that this block applies to."""
+        return self.init(data.within(self.subset)) if callable(self.init) else self.init
 
     def walk(self, path: Path = ()) -> Iterator[tuple[Path, "Equation"]]:
         yield path, self

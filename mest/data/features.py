@@ -241,6 +241,7 @@ class Derivations:
     make_screen: Callable[[], Screen]
     states: dict[Feature, Any] = field(default_factory=dict)
     requests: dict[tuple[Any, Subset | None], int] = field(default_factory=dict)
+    _raw: dict[Any, np.ndarray] = field(default_factory=dict)
     _values: dict[Any, np.ndarray] = field(default_factory=dict)
     _rows: dict[Subset | None, np.ndarray] = field(default_factory=dict)
 
@@ -252,7 +253,9 @@ class Derivations:
     ) -> "Derivations":
         """Return derivations for another source that keep what was learned here."""
         if same_rows:
-            return Derivations(source, make_screen, self.states, {}, self._values, self._rows)
+            return Derivations(
+                source, make_screen, self.states, {}, self._raw, self._values, self._rows
+            )
         return Derivations(source, make_screen, self.states)
 
     @cached_property
@@ -296,7 +299,7 @@ class Derivations:
 
     def raw(self, key: Any, subset: Subset | None) -> np.ndarray:
         """Return the user's own column in the rows of `subset`, which must all have a value."""
-        if (key, subset) not in self._values:
+        if (key, subset) not in self._raw:
             position, rows = self._position(key), self.rows(subset)
             column, label = self.source.per_row(key, "column")[0], self.source.labels[position]
             if is_numeric(column):
@@ -311,10 +314,10 @@ class Derivations:
                 self._screen(missing, infinite, rows, label)
             values = values if len(rows) == len(values) else values[rows]
             values = values.astype(float, copy=False) if values.dtype.kind in "biuf" else values
-            self._values[key, subset] = values.view()
+            self._raw[key, subset] = values.view()
             # Every formula and start shares this array, which may be the user's own.
-            self._values[key, subset].flags.writeable = False
-        return self._values[key, subset]
+            self._raw[key, subset].flags.writeable = False
+        return self._raw[key, subset]
 
     def _screen(
         self, missing: np.ndarray, infinite: np.ndarray, rows: np.ndarray, label: str
@@ -378,7 +381,7 @@ class Derivations:
 
     def offer_computed(self) -> None:
         """Add the features computed so far as columns, which spares psi a second trace."""
-        for feature, changes, subset in [key for key in self._values if len(key) == 3]:
+        for feature, changes, subset in self._values:
             if subset is None:
                 self.derive((feature, changes), None)
 

@@ -28,6 +28,8 @@ _MOST_SHARES = 50_000_000
 _ROWS_IN_A_BATCH = 1 << 14
 _LIGHT_NUMBERS = 1 << 13
 
+_NOT_ROWWISE = "this needs a row-wise psi, and the fit has a total that is not."
+
 
 def padded_length(rows: int) -> int:
     """Return one of four lengths in each doubling, so that similar n share a compilation."""
@@ -76,7 +78,7 @@ class Coupled(System):
         return max(1, _ROWS_IN_A_BATCH // self.whole.length) * self.whole.length, self.whole.length
 
     def derived(self, function: Any, extra: Sequence[Any], *static: Hashable) -> System:
-        raise OptionError("this needs a row-wise psi, and the fit has a total that is not.")
+        raise OptionError(_NOT_ROWWISE)
 
     def laid_out(self, sample: Sample) -> list[np.ndarray]:
         """Return the padded columns, then each row's weight, count and copies."""
@@ -129,7 +131,7 @@ class Coupled(System):
         rows = slice(0, len(self))
         values: Any
         if function not in (row_scores, row_leverage, row_shares):
-            raise OptionError("this needs a row-wise psi, and the fit has a total that is not.")
+            raise OptionError(_NOT_ROWWISE)
         if function is row_shares:
             values = (arguments[0] @ self._shares(theta)).transpose(0, 2, 1), None
         else:

@@ -39,7 +39,7 @@ def _propensity_model(model: str | Equation) -> Equation:
 
     def init(data: Data) -> Any:
         _check_binary(data, given.formula.y(data), given.formula.response)
-        return given.init(data)
+        return given.start(data)
 
     return replace(given, init=init)
 
@@ -114,7 +114,7 @@ def _using(model: Equation, treatment: Any) -> Equation:
     def init(data: Data) -> Any:
         if model.formula and treatment not in model.formula.variables(data):
             raise OptionError(f"the treatment {treatment!r} is not in the outcome's formula.")
-        return model.init(data) if callable(model.init) else model.init
+        return model.start(data)
 
     return replace(model, init=init)
 

@@ -26,7 +26,7 @@ def _zeros_like(value: Callable[[Any, Any], Any], model: Equation) -> Callable[[
     """Return an init of zeros, shaped like ``value(row, coefficients)``."""
 
     def init(data: Data) -> Any:
-        start = model.init(data.within(model.subset)) if callable(model.init) else model.init
+        start = model.start(data)
         return np.zeros(
             data.shape_of(
                 lambda row: value(

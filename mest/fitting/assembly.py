@@ -42,12 +42,7 @@ class Assembly:
         return any(block.total == total for block in self.blocks.values())
 
     def init(self, derivations: Derivations) -> Any:
-        def start(path: Path, block: Equation) -> Any:
-            return (
-                block.init(Data(derivations, block.subset)) if callable(block.init) else block.init
-            )
-
-        return self._nested(start)
+        return self._nested(lambda _, block: block.start(Data(derivations)))
 
     def block_numbers(self, layout: Layout) -> np.ndarray:
         """Return the number of the block that each parameter belongs to."""

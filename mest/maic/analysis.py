@@ -12,13 +12,7 @@ import mest
 from mest import Equation, Fit
 from mest.maic.matching import Weights, by_name
 from mest.maic.outcomes import Columns, HazardRatio, Outcome
-from mest.maic.tilting import FLOOR, balance_equation, weight_of
-
-
-def quietly(equation: Any, columns: Columns, **options: Any) -> Fit:
-    """Fit without the warning for a constant outcome, which `compare` words itself."""
-    with warnings.catch_warnings(action="ignore", category=mest.MestWarning):
-        return mest.fit(equation, columns, **options)
+from mest.maic.tilting import FLOOR, balance_equation, quietly, weight_of
 
 
 def unweighted(outcome: Outcome, *trials: Columns) -> list[tuple[float, float]]:

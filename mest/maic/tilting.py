@@ -111,8 +111,13 @@ def solve_tilt(data: Data, target: Target, method: str, where: str = "") -> Tilt
 
 def _solve(z: np.ndarray, mass: np.ndarray, method: str) -> np.ndarray:
     equation = balance_equation(lambda row: row, method, np.zeros(z.shape[1]))
+    return quietly(equation, z, weights=mass, solver=mest.Newton(patient=False)).vector
+
+
+def quietly(equation: Any, data: Any, **options: Any) -> mest.Fit:
+    """Fit without warnings, which would speak of equations that the user never wrote."""
     with warnings.catch_warnings(action="ignore", category=mest.MestWarning):
-        return mest.fit(equation, z, weights=mass, solver=mest.Newton(patient=False)).vector
+        return mest.fit(equation, data, **options)
 
 
 def check_target(target: Any, method: str) -> None:
